@@ -1,15 +1,17 @@
 # The extension is built by PGXS; the programs it starts are built by src/*/build.mk.
 EXTENSION = facevec
 MODULE_big = facevec
-EXTENSION_VERSION = 1.0
-DATA_built = sql/facevec--$(EXTENSION_VERSION).sql
+EXTENSION_VERSION = 1.1
+INSTALL_SQL = sql/facevec--$(EXTENSION_VERSION).sql
+UPDATE_SQL = sql/facevec--1.0--$(EXTENSION_VERSION).sql
+DATA_built = $(INSTALL_SQL) $(UPDATE_SQL)
 
 PG_CONFIG ?= pg_config
 BUILD = .build
 
-SERVER_SOURCES = $(wildcard src/*.c $(patsubst %,src/%/*.c,type search mirror index link image \
-                                                           identify admin))
-OBJS = $(filter-out src/link/service.o,$(SERVER_SOURCES:.c=.o))
+SERVER_FOLDERS = common common/text type heap link mirror search join target plan index identify \
+                 evaluate image admin
+OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c $(SERVER_FOLDERS:%=src/%/*.c)))
 
 # Contraction would make distances and hashes differ between machines.
 PG_CFLAGS = -std=gnu11 -ffp-contract=off -Wno-declaration-after-statement $(WERROR)
@@ -34,7 +36,13 @@ endif
 clean-server:
 	rm -f $(OBJS) $(OBJS:.o=.d) $(shlib) $(BUILD)/bin/*.so
 
-$(DATA_built): $(sort $(wildcard sql/parts/*.sql))
+# $(call in_order,FOLDERS): their SQL files, by file name.
+in_order = $(foreach name,$(sort $(notdir $(wildcard $(1:%=sql/%/*.sql)))),$(wildcard $(1:%=sql/%/$(name))))
+
+# What is new in this version is written once, in sql/added, and goes into both scripts.
+$(INSTALL_SQL): $(call in_order,parts added)
+$(UPDATE_SQL): $(call in_order,update added)
+$(DATA_built):
 	cat $^ > $@
 
 install: install-programs

@@ -5,6 +5,7 @@
 
 #include "index/demand.h"
 #include "admin/prewarm.h"
+#include "privacy.h"
 #include "settings.h"
 
 PG_MODULE_MAGIC;
@@ -15,6 +16,7 @@ void
 _PG_init(void)
 {
 	define_settings();
+	install_log_filter();
 	install_demand_hook();
 	prewarm_at_server_start();
 }

@@ -2,7 +2,7 @@
 #ifndef FACEVEC_SETTINGS_H
 #define FACEVEC_SETTINGS_H
 
-#include "link/protocol.h"
+#include "common/engine_protocol.h"
 
 typedef enum DeviceSetting
 {

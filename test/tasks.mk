@@ -41,7 +41,7 @@ lint:
 	@PG_CONFIG='$(PG_CONFIG)' PYTHON='$(PYTHON)' test/harness/lint
 
 # For test_fuzz.py: a copy of the extension whose types are built with sanitizers.
-FUZZED = test/fuzz/types.c $(wildcard src/type/*.c src/image/*.c) src/image/pixels/products.c
+FUZZED = test/fuzz/types.c $(wildcard src/type/*.c src/common/text/*.c src/image/*.c) src/common/pixels/products.c
 unit-tests: $(BUILD)/bin/fuzz_types.so
 $(BUILD)/bin/fuzz_types.so: $(FUZZED) $(OBJS)
 	@mkdir -p $(@D)

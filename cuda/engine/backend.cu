@@ -6,7 +6,7 @@
 
 extern "C"
 {
-#include "engine/pool.h"
+#include "engine/base/pool.h"
 }
 
 #define OLDEST_ARCHITECTURE 75

@@ -16,7 +16,7 @@
 
 extern "C"
 {
-#include "engine/backend.h"
+#include "engine/pass/backend.h"
 }
 
 #define WARP 32

@@ -5,7 +5,7 @@
 
 extern "C"
 {
-#include "engine/pool.h"
+#include "engine/base/pool.h"
 }
 
 /* Up to this many rows are all bounded from their finest codes, with no seed. */

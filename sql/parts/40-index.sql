@@ -1,4 +1,4 @@
--- The facevec access method. An operator's strategy number is its metric's (src/metric.h).
+-- The facevec access method. An operator's strategy number is its metric's (src/common/metric.h).
 
 CREATE FUNCTION facevec_handler(internal) RETURNS index_am_handler
     AS 'MODULE_PATHNAME' LANGUAGE c STRICT;

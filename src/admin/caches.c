@@ -16,12 +16,8 @@
 
 #include "compat.h"
 #include "link/client.h"
+#include "privacy.h"
 #include "settings.h"
-
-PG_FUNCTION_INFO_V1(facevec_list_caches);
-PG_FUNCTION_INFO_V1(facevec_list_devices);
-PG_FUNCTION_INFO_V1(facevec_evict);
-PG_FUNCTION_INFO_V1(facevec_stop);
 
 /*
  * A copy of the reply; NULL, with length 0, if the engine is not running and need not be started.
@@ -69,7 +65,7 @@ may_read_column(Oid table, AttrNumber attnum)
 
 /* A partition is read through its parents, under their privileges. */
 static bool
-may_see(const GalleryKey *key)
+may_see(const CacheKey *key)
 {
 	if (superuser())
 		return true;
@@ -87,16 +83,16 @@ may_see(const GalleryKey *key)
 }
 
 static void
-put_cache(ReturnSetInfo *result, const GalleryInfo *info)
+put_cache(ReturnSetInfo *result, const CacheInfo *info)
 {
 	static const char *const placements[] = {
 		[PLACE_AUTO] = "auto", [PLACE_GPU] = "gpu", [PLACE_CPU] = "cpu"};
-	const GalleryKey *key = &info->key;
+	const CacheKey *key = &info->key;
 	Datum values[] = {
 		ObjectIdGetDatum(key->database),
 		ObjectIdGetDatum(key->table),
 		Int16GetDatum(key->column),
-		Int32GetDatum(key->dims),
+		Int32GetDatum(dims_of(key->shape)),
 		CStringGetTextDatum(placements[key->placement]),
 		Int64GetDatum(info->rows),
 		Int64GetDatum(info->gpu_rows),
@@ -115,21 +111,19 @@ put_cache(ReturnSetInfo *result, const GalleryInfo *info)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-Datum
-facevec_list_caches(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_list_caches)
 {
 	size_t length;
-	const GalleryInfo *galleries = ask_engine(OP_GALLERIES, NULL, 0, false, &length);
+	const CacheInfo *galleries = ask_engine(OP_CACHES, NULL, 0, false, &length);
 
 	InitMaterializedSRF(fcinfo, 0);
-	for (size_t i = 0; i < length / sizeof(GalleryInfo); i++)
+	for (size_t i = 0; i < length / sizeof(CacheInfo); i++)
 		if (may_see(&galleries[i].key))
 			put_cache((ReturnSetInfo *) fcinfo->resultinfo, &galleries[i]);
 	return (Datum) 0;
 }
 
-Datum
-facevec_list_devices(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_list_devices)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	size_t length;
@@ -170,8 +164,7 @@ check_owner(Oid table)
 	ReleaseSysCache(tuple);
 }
 
-Datum
-facevec_evict(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_evict)
 {
 	Oid parent = PG_GETARG_OID(0);
 	int64 freed = 0;
@@ -190,8 +183,7 @@ facevec_evict(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(freed);
 }
 
-Datum
-facevec_stop(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_stop)
 {
 	bool stopped = false;
 

@@ -1,7 +1,6 @@
 # facevec-engine, and the programs that test and time it without a server.
 
-ENGINE_SOURCES = $(filter-out src/engine/main.c,$(wildcard src/engine/*.c src/engine/cpu/*.c)) \
-                 $(wildcard cuda/engine/*.cu) src/link/channel.c
+ENGINE_SOURCES = $(wildcard src/engine/*/*.c cuda/engine/*.cu) src/common/channel.c
 ENGINE_OBJECTS = $(call objects,$(ENGINE_SOURCES))
 
 $(BUILD)/obj/src/engine/%.c.o: PROGRAM_CFLAGS += -fopenmp-simd -fno-trapping-math
@@ -10,9 +9,9 @@ $(BUILD)/obj/src/engine/cpu/%.c.o: PROGRAM_CFLAGS += -ffp-contract=fast
 
 PROGRAMS_built += $(BUILD)/bin/facevec-engine
 LIBS_facevec-engine = $(CUDA_LIBS)
-$(BUILD)/bin/facevec-engine: $(call objects,src/engine/main.c src/link/service.c) $(ENGINE_OBJECTS)
+$(BUILD)/bin/facevec-engine: $(call objects,src/engine/main.c src/common/service/service.c) $(ENGINE_OBJECTS)
 
-RIG_SOURCES = $(wildcard test/unit/engine/*.c) src/type/distance.c
+RIG_SOURCES = $(wildcard test/unit/engine/*.c) src/common/distance.c
 RIG_PROGRAMS = test_engine_bounds test_engine_caches bench_engine
 UNIT_TESTS += $(addprefix $(BUILD)/bin/,$(RIG_PROGRAMS) test_engine_protocol)
 
@@ -24,7 +23,7 @@ $(BUILD)/bin/bench_engine: $(call objects,$(wildcard test/bench/engine/*.c test/
 $(BUILD)/obj/test/bench/engine/%.c.o: PROGRAM_CFLAGS += -Itest/unit
 
 $(BUILD)/bin/test_engine_protocol: test/unit/test_engine_protocol.c $(RIG_SOURCES) \
-                                   $(filter %.c,$(ENGINE_SOURCES)) $(wildcard src/engine/*.h)
+                                   $(filter %.c,$(ENGINE_SOURCES)) $(wildcard src/engine/*/*.h)
 	@mkdir -p $(@D)
 	$(CC) $(PROGRAM_CFLAGS) -O1 -fopenmp-simd -UHAVE_CUDA -fsanitize=address,undefined \
 	    -fno-sanitize-recover=all $(filter %.c,$^) $(PROGRAM_LIBS) -o $@

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/signalfd.h>
 
-#include "engine/server.h"
-#include "link/channel.h"
+#include "engine/serve/server.h"
+#include "common/channel.h"
 
 int
 main(int argc, char **argv)

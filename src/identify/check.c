@@ -17,7 +17,7 @@
 #include "identify/norms.h"
 #include "identify/result.h"
 #include "search/arguments.h"
-#include "type/distance.h"
+#include "common/distance.h"
 #include "type/facevec.h"
 
 enum
@@ -43,6 +43,8 @@ typedef struct Digest
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
+
+#include "privacy.h"
 
 typedef struct Survey
 {
@@ -101,7 +103,7 @@ survey_value(Survey *survey, Datum datum)
 	}
 
 	double norm = dims == HASH_DIMS ? 1 : sqrt(face_dot(value, value, dims));
-	int length = (int) value_bytes(dims);
+	int length = (int) dims_bytes(dims);
 
 	survey->by_dims[dims]++;
 	if (norm == 0)
@@ -214,9 +216,7 @@ report_norms(FunctionCallInfo fcinfo, Survey *survey, Metric metric)
 		                metric_name(metric)));
 }
 
-PG_FUNCTION_INFO_V1(face_check);
-Datum
-face_check(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_check)
 {
 	const char *name = text_argument(fcinfo, ARG_METRIC);
 	Target *target = target_open_preferring(relation_argument(fcinfo, ARG_GALLERY),

@@ -68,6 +68,8 @@ typedef struct Clustering
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+#include "privacy.h"
+
 /* In place of the serial of a row that matches nothing, not even itself. */
 #define NO_DISTANCE PG_UINT64_MAX
 
@@ -212,9 +214,7 @@ return_faces(FunctionCallInfo fcinfo, Clustering *clustering)
 	}
 }
 
-PG_FUNCTION_INFO_V1(face_cluster);
-Datum
-face_cluster(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_cluster)
 {
 	if (PG_ARGISNULL(ARG_MIN_FACES) || PG_GETARG_INT64(ARG_MIN_FACES) < 1)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

@@ -7,6 +7,7 @@
 
 #include "identify/result.h"
 #include "identify/trial.h"
+#include "privacy.h"
 
 /* A search ends at the mate, which is mostly this near the top. */
 #define USUAL_RANK 2
@@ -47,9 +48,7 @@ rank_probe(Trial *trial, const Probe *probe, void *argument)
 		ranking->hits[ahead]++;
 }
 
-PG_FUNCTION_INFO_V1(face_cmc);
-Datum
-face_cmc(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_cmc)
 {
 	if (PG_ARGISNULL(TRIAL_ARGUMENT) || PG_GETARG_INT64(TRIAL_ARGUMENT) < 1)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

@@ -32,6 +32,7 @@
 
 #include "compat.h"
 #include "identify/result.h"
+#include "privacy.h"
 #include "search/arguments.h"
 #include "search/iterator.h"
 #include "search/rows.h"
@@ -104,14 +105,12 @@ check_may_insert(Relation table)
 	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 		        errmsg("cannot enrol into relation \"%s\"", RelationGetRelationName(table)),
-		        errdetail_relkind_not_supported(kind), errhint("Enrol into the table itself."),
-		        errhide_values());
+		        errdetail_relkind_not_supported(kind), errhint("Enrol into the table itself."));
 	PreventCommandIfReadOnly("face_enroll()");
 	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK &&
 	    pg_attribute_aclcheck_all(relid, GetUserId(), ACL_INSERT, ACLMASK_ANY) != ACLCHECK_OK)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-		        errmsg("permission denied for table %s", RelationGetRelationName(table)),
-		        errhide_values());
+		        errmsg("permission denied for table %s", RelationGetRelationName(table)));
 }
 
 /* A copy, because the original moves on with each command and would see our own insert. */
@@ -178,7 +177,7 @@ find_match(Enrolment *enrolment, Datum embedding)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 		        errmsg("could not serialize access due to concurrent enrolment"),
 		        errdetail("Another transaction has stored a matching face."),
-		        errhint("The transaction might succeed if retried."), errhide_values());
+		        errhint("The transaction might succeed if retried."));
 	return false;
 }
 
@@ -247,8 +246,7 @@ stored_face_matches(Enrolment *enrolment, NullableDatum given)
 
 	if (stored.isnull)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-		        errmsg("cannot enrol a row whose column \"%s\" is null", NameStr(column->attname)),
-		        errhide_values());
+		        errmsg("cannot enrol a row whose column \"%s\" is null", NameStr(column->attname)));
 	return (given.isnull ||
 	        !datum_image_eq(given.value, stored.value, column->attbyval, column->attlen)) &&
 	       find_match(enrolment, stored.value);
@@ -305,14 +303,11 @@ enroll(Enrolment *enrolment, Datum row)
 		if (stored_face_matches(enrolment, given))
 			ereport(ERROR, errcode(ERRCODE_EXCLUSION_VIOLATION),
 			        errmsg("a partition's trigger changed the face into one that is enrolled"),
-			        errhint("Define the trigger on the table that the row is enrolled into."),
-			        errhide_values());
+			        errhint("Define the trigger on the table that the row is enrolled into."));
 	}
 }
 
-PG_FUNCTION_INFO_V1(face_enroll);
-Datum
-face_enroll(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_enroll)
 {
 	Oid relid = get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo, ARG_FACE));
 	const char *metric = text_argument(fcinfo, ARG_METRIC);
@@ -321,11 +316,10 @@ face_enroll(PG_FUNCTION_ARGS)
 	if (!OidIsValid(relid) || PG_ARGISNULL(ARG_FACE))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		        errmsg("face_enroll needs a row of a table"),
-		        errhint("Cast it to the table's type: ROW(NULL, 'Ada', $1)::faces."),
-		        errhide_values());
+		        errhint("Cast it to the table's type: ROW(NULL, 'Ada', $1)::faces."));
 	if (PG_ARGISNULL(ARG_MAX_DISTANCE))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-		        errmsg("max_distance must not be null"), errhide_values());
+		        errmsg("max_distance must not be null"));
 
 	Target *table = target_open_preferring(relid, text_argument(fcinfo, ARG_COL),
 	                                       metric && metric_from_name(metric) == METRIC_HAMMING);

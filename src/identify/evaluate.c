@@ -10,6 +10,7 @@
 
 #include "identify/result.h"
 #include "identify/trial.h"
+#include "privacy.h"
 
 #define MAX_THRESHOLDS 100000
 
@@ -81,9 +82,7 @@ count_matches(Trial *trial, const Probe *probe, void *argument)
 	}
 }
 
-PG_FUNCTION_INFO_V1(face_evaluate);
-Datum
-face_evaluate(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_evaluate)
 {
 	Steps steps = read_thresholds(fcinfo);
 	Trial *trial = trial_open(fcinfo, TASK_EVALUATE, true);

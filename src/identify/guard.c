@@ -20,7 +20,7 @@ static double
 matching_share(const SelfJoin *join, const char *sample, int count)
 {
 	int dims = join->target->dims;
-	size_t bytes = value_bytes(dims);
+	size_t bytes = dims_bytes(dims);
 	int matches = 0;
 
 	for (int a = 0; a < count; a++)

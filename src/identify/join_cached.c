@@ -66,7 +66,7 @@ static void
 judge_heap(const SelfJoin *join)
 {
 	const Part *part = &join->target->parts[0];
-	size_t value_length = value_bytes(join->target->dims);
+	size_t value_length = dims_bytes(join->target->dims);
 	Sample sample = {value_length, palloc(GUARD_SAMPLE_ROWS * value_length)};
 	RowId roots[4 * GUARD_SAMPLE_ROWS];
 	size_t draws = 0, tried = 0;

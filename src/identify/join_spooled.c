@@ -12,7 +12,7 @@
 #include "identify/join.h"
 #include "identify/scratch.h"
 #include "identify/sorter.h"
-#include "search/screen.h"
+#include "common/distance_bound.h"
 #include "settings.h"
 
 /* Values that stay in the second-level cache while the later rows stream past. */
@@ -113,7 +113,7 @@ judge_spool(const SpooledJoin *spooled)
 {
 	uint64 rows = spooled->spool->count;
 	int count = (int) Min(rows, GUARD_SAMPLE_ROWS);
-	size_t value_length = value_bytes(spooled->join->target->dims);
+	size_t value_length = dims_bytes(spooled->join->target->dims);
 	char *sample = palloc(count * value_length);
 	pg_prng_state random;
 
@@ -163,7 +163,7 @@ meet_tile(SpooledJoin *spooled, uint32 first, uint32 end, uint32 b, const void *
 	Screen screen = screening ? screen_for(join->metric, b_value, join->target->dims) : (Screen){0};
 	const char *value = spooled->tile;
 
-	for (uint32 a = first; a < end; a++, value += value_bytes(join->target->dims))
+	for (uint32 a = first; a < end; a++, value += dims_bytes(join->target->dims))
 		if (!screening ||
 		    screen_bound(&screen, (const float *) value, join->max_distance) <= join->max_distance)
 			report_if_near(spooled, a, value, b, b_value);
@@ -173,7 +173,7 @@ meet_tile(SpooledJoin *spooled, uint32 first, uint32 end, uint32 b, const void *
 static void
 join_here(SpooledJoin *spooled, uint32 first, uint32 end)
 {
-	size_t length = value_bytes(spooled->join->target->dims);
+	size_t length = dims_bytes(spooled->join->target->dims);
 
 	while (first < end)
 	{
@@ -267,7 +267,7 @@ join_groups(SpooledJoin *spooled)
 	spooled->members = MemoryContextAllocHuge(spooled->spool->context, rows * sizeof(uint32));
 	spooled->tile = MemoryContextAlloc(spooled->spool->context, TILE_BYTES);
 	spooled->other =
-		MemoryContextAlloc(spooled->spool->context, value_bytes(spooled->join->target->dims));
+		MemoryContextAlloc(spooled->spool->context, dims_bytes(spooled->join->target->dims));
 	if (spooled->by_group)
 		list_groups(spooled);
 	else

@@ -7,6 +7,7 @@
 #include "identify/join.h"
 #include "identify/result.h"
 #include "identify/sorter.h"
+#include "privacy.h"
 
 #define ARG_OPTIONS 2
 
@@ -27,9 +28,7 @@ keep_pair(const Row *a, const Row *b, double distance, void *argument)
 	sorter_add(pairs->sorter, Float8GetDatum(distance));
 }
 
-PG_FUNCTION_INFO_V1(face_pairs);
-Datum
-face_pairs(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_pairs)
 {
 	SelfJoin *join = join_open(fcinfo, ARG_OPTIONS, TASK_PAIRS);
 	Target *target = join->target;

@@ -10,6 +10,7 @@
 #include "compat.h"
 #include "identify/progress.h"
 #include "identify/result.h"
+#include "privacy.h"
 
 #define FACEVEC_COMMAND ((ProgressCommandType) 0x66616365)
 #define WHOLE_SHARE 1e9
@@ -59,9 +60,7 @@ progress_matches(uint64 matches)
 	pgstat_progress_update_param(COUNTER_MATCHES, (int64) matches);
 }
 
-PG_FUNCTION_INFO_V1(facevec_list_progress);
-Datum
-facevec_list_progress(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_list_progress)
 {
 	static const char *const tasks[] = {[TASK_PAIRS] = "face_pairs",
 	                                    [TASK_CLUSTER] = "face_cluster",

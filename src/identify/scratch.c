@@ -24,7 +24,7 @@ scratch_open(const Spool *spool, const uint32 *members, uint32 count)
 		.spool = spool,
 		.members = members,
 		.count = count,
-		.key = {InvalidOid, MyProcPid, ++serial, spool->target->dims, device_placement()},
+		.key = {InvalidOid, MyProcPid, ++serial, shape_of(spool->target->dims), device_placement()},
 		.witness = OpenTemporaryFile(false),
 	};
 	char not_empty = 1;
@@ -63,7 +63,7 @@ static Reply
 put_rows(const Scratch *scratch, uint32 first, uint32 count)
 {
 	PutRequest put = {blocks_for(count), count};
-	size_t value_length = value_bytes(scratch->spool->target->dims);
+	size_t value_length = dims_bytes(scratch->spool->target->dims);
 	size_t updates_at = TYPEALIGN(8, sizeof put + count * value_length);
 	size_t offsets_at = updates_at + put.blocks * sizeof(BlockUpdate);
 	size_t length = offsets_at + count * sizeof(uint16);
@@ -92,7 +92,7 @@ lease_and_put(const Scratch *scratch)
 	LeaseRequest lease = {scratch->key, STAMP, blocks_for(scratch->count)};
 	CommitRequest commit = {STAMP, lease.table_blocks};
 	uint32 step =
-		TYPEALIGN(SCRATCH_BLOCK_ROWS, PUT_BYTES / value_bytes(scratch->spool->target->dims));
+		TYPEALIGN(SCRATCH_BLOCK_ROWS, PUT_BYTES / dims_bytes(scratch->spool->target->dims));
 
 	strlcpy(lease.witnesses[0], FilePathName(scratch->witness), WITNESS_PATH_BYTES);
 

@@ -12,7 +12,7 @@ typedef struct Scratch
 	const Spool *spool;
 	const uint32 *members; /* their numbers in the spool */
 	uint32 count;
-	GalleryKey key;
+	CacheKey key;
 	File witness;
 	bool loaded;
 } Scratch;

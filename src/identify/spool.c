@@ -96,7 +96,7 @@ spool_add(Spool *spool, const Row *row)
 {
 	const Target *target = spool->target;
 	RecordHead head = {row->root, row->part};
-	size_t value_length = value_bytes(target->dims);
+	size_t value_length = dims_bytes(target->dims);
 	size_t length = value_length + sizeof head;
 
 	for (int i = 0; i < target->carried_count; i++)
@@ -138,7 +138,7 @@ read_record(const Spool *spool, uint32 number, char *bytes, size_t length)
 void
 spool_value(const Spool *spool, uint32 number, void *value)
 {
-	read_record(spool, number, value, value_bytes(spool->target->dims));
+	read_record(spool, number, value, dims_bytes(spool->target->dims));
 }
 
 Row
@@ -147,7 +147,7 @@ spool_row(const Spool *spool, uint32 number)
 	const Target *target = spool->target;
 	size_t length = spool->offsets[number + 1] - spool->offsets[number];
 	char *record = palloc(length);
-	char *next = record + value_bytes(target->dims);
+	char *next = record + dims_bytes(target->dims);
 	NullableDatum *carried = palloc(target->carried_count * sizeof *carried);
 	RecordHead head;
 

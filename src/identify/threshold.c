@@ -8,6 +8,7 @@
 #include "identify/result.h"
 #include "identify/statistics.h"
 #include "identify/trial.h"
+#include "privacy.h"
 
 #define CONFIDENCE 0.95
 
@@ -110,9 +111,7 @@ warn_of_few_strangers(const Trial *trial, double fpir, double upper)
 	                ceil(RULE_OF_THREE / fpir)));
 }
 
-PG_FUNCTION_INFO_V1(face_threshold);
-Datum
-face_threshold(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_threshold)
 {
 	double fpir = PG_ARGISNULL(TRIAL_ARGUMENT) ? NAN : PG_GETARG_FLOAT8(TRIAL_ARGUMENT);
 

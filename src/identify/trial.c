@@ -217,7 +217,7 @@ visit_batch(Trial *trial, const TrialPass *pass, const uint32 *numbers, const ch
 	int dims = trial->gallery->dims;
 
 	search_start(trial->search, values, count, pass->wanted, pass->max_distance);
-	for (int i = 0; search_next_probe(trial->search); i++, values += value_bytes(dims))
+	for (int i = 0; search_next_probe(trial->search); i++, values += dims_bytes(dims))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(trial->probe_context);
 
@@ -235,7 +235,7 @@ visit_batch(Trial *trial, const TrialPass *pass, const uint32 *numbers, const ch
 void
 trial_run(Trial *trial, TrialPass pass)
 {
-	size_t length = value_bytes(trial->gallery->dims);
+	size_t length = dims_bytes(trial->gallery->dims);
 	int most = (int) Min(Min(trial->count, MAX_PROBES_PER_REQUEST), PROBE_BYTES_AT_ONCE / length);
 	uint32 *numbers = palloc(most * sizeof *numbers);
 	char *values = palloc(most * length);

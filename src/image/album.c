@@ -4,9 +4,9 @@
 
 #include "image/album.h"
 #include "image/photo.h"
-#include "link/memory.h"
+#include "common/host_limits.h"
 #include "settings.h"
-#include "trainer/protocol.h"
+#include "common/imaging_protocol.h"
 
 /* A file is kept if it has at most this many bytes for each pixel of the model. */
 #define FILE_BYTES_PER_PIXEL 4

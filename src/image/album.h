@@ -9,7 +9,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "image/pixels/image.h"
+#include "common/pixels/image.h"
 #include "link/client.h"
 
 typedef struct Album

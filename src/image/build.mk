@@ -1,5 +1,5 @@
 # The code in pixels/ includes no server header. It is linked into the extension and the trainer.
-PIXELS_SOURCES = $(wildcard src/image/pixels/*.c)
+PIXELS_SOURCES = $(wildcard src/common/pixels/*.c)
 
 OBJS += $(PIXELS_SOURCES:.c=.o)
 SHLIB_LINK += -ljpeg -lpng -lz

@@ -7,9 +7,9 @@
  */
 #include "postgres.h"
 
-#include "image/facehash.h"
+#include "type/facehash.h"
 #include "image/hash_batch.h"
-#include "image/pixels/filter.h"
+#include "common/pixels/filter.h"
 #include "image/trainer_client.h"
 #include "settings.h"
 

@@ -8,9 +8,10 @@
 #include "port/pg_crc32c.h"
 #include "utils/builtins.h"
 
+#include "common/imaging_protocol.h"
 #include "compat.h"
 #include "image/model.h"
-#include "trainer/protocol.h"
+#include "privacy.h"
 
 #ifdef WORDS_BIGENDIAN
 #error "eigenmodel values are little-endian"
@@ -174,9 +175,7 @@ model_from_bytes(const char *bytes, Size size)
 	return checked(model, ERRCODE_INVALID_BINARY_REPRESENTATION);
 }
 
-PG_FUNCTION_INFO_V1(eigenmodel_in);
-Datum
-eigenmodel_in(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenmodel_in)
 {
 	const char *text = PG_GETARG_CSTRING(0);
 
@@ -198,9 +197,7 @@ eigenmodel_in(PG_FUNCTION_ARGS)
 	return checked(model, ERRCODE_INVALID_TEXT_REPRESENTATION);
 }
 
-PG_FUNCTION_INFO_V1(eigenmodel_out);
-Datum
-eigenmodel_out(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenmodel_out)
 {
 	bytea *model = PG_GETARG_BYTEA_PP(0);
 	Size size = VARSIZE_ANY_EXHDR(model);
@@ -216,9 +213,7 @@ eigenmodel_out(PG_FUNCTION_ARGS)
 	PG_RETURN_CSTRING(text);
 }
 
-PG_FUNCTION_INFO_V1(eigenmodel_recv);
-Datum
-eigenmodel_recv(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenmodel_recv)
 {
 	StringInfo message = (StringInfo) PG_GETARG_POINTER(0);
 	int size = message->len - message->cursor;
@@ -226,9 +221,7 @@ eigenmodel_recv(PG_FUNCTION_ARGS)
 	return model_from_bytes(pq_getmsgbytes(message, size), size);
 }
 
-PG_FUNCTION_INFO_V1(eigenmodel_from_bytea);
-Datum
-eigenmodel_from_bytea(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenmodel_from_bytea)
 {
 	bytea *bytes = PG_GETARG_BYTEA_PP(0);
 

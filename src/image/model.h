@@ -4,8 +4,8 @@
 
 #include "fmgr.h"
 
-#include "image/pixels/image.h"
-#include "image/pixels/products.h"
+#include "common/pixels/image.h"
+#include "common/pixels/products.h"
 
 #define MODEL_RESIZES 1 /* a flag: images of another size are resized, not refused */
 

@@ -10,6 +10,7 @@
 #include "compat.h"
 #include "image/model.h"
 #include "image/photo.h"
+#include "privacy.h"
 #include "type/facevec.h"
 
 /* The picture of base + the sum of factors[c] * weights[c]. No base means middle grey. */
@@ -38,9 +39,7 @@ draw(const Eigenmodel *model, const float *base, const double *factors)
 	PG_RETURN_BYTEA_P(png);
 }
 
-PG_FUNCTION_INFO_V1(face_reconstruct);
-Datum
-face_reconstruct(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_reconstruct)
 {
 	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
 	Facevec *vector = PG_GETARG_FACEVEC(1);
@@ -52,9 +51,7 @@ face_reconstruct(PG_FUNCTION_ARGS)
 	return draw(model, model_mean(model), factors);
 }
 
-PG_FUNCTION_INFO_V1(eigenface_image);
-Datum
-eigenface_image(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenface_image)
 {
 	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
 	int component = PG_GETARG_INT32(1);
@@ -70,9 +67,7 @@ eigenface_image(PG_FUNCTION_ARGS)
 	return draw(model, NULL, factors);
 }
 
-PG_FUNCTION_INFO_V1(eigenface_spectrum);
-Datum
-eigenface_spectrum(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenface_spectrum)
 {
 	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
@@ -95,9 +90,7 @@ eigenface_spectrum(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-PG_FUNCTION_INFO_V1(eigenface_info);
-Datum
-eigenface_info(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenface_info)
 {
 	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
 	Datum values[] = {Int32GetDatum(model->width),

@@ -8,7 +8,7 @@
 
 #include "compat.h"
 #include "image/photo.h"
-#include "image/pixels/host.h"
+#include "common/pixels/host.h"
 
 void *
 host_alloc(size_t bytes)

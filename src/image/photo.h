@@ -4,7 +4,7 @@
 
 #include "utils/array.h"
 
-#include "image/pixels/image.h"
+#include "common/pixels/image.h"
 
 /*
  * Work on images happens between these two calls, in a memory context of its own. What it

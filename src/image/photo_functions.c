@@ -3,8 +3,9 @@
 
 #include "utils/lsyscache.h"
 
-#include "image/facehash.h"
 #include "image/hash_batch.h"
+#include "privacy.h"
+#include "type/facehash.h"
 
 static Datum
 hash_photo(FunctionCallInfo fcinfo, HashKind kind)
@@ -26,13 +27,11 @@ hash_photos(FunctionCallInfo fcinfo, HashKind kind)
 }
 
 #define HASH_FUNCTIONS(one, many, kind)                                                            \
-	PG_FUNCTION_INFO_V1(one);                                                                      \
-	PG_FUNCTION_INFO_V1(many);                                                                     \
-	Datum one(PG_FUNCTION_ARGS)                                                                    \
+	SQL_FUNCTION(one)                                                                              \
 	{                                                                                              \
 		return hash_photo(fcinfo, kind);                                                           \
 	}                                                                                              \
-	Datum many(PG_FUNCTION_ARGS)                                                                   \
+	SQL_FUNCTION(many)                                                                             \
 	{                                                                                              \
 		return hash_photos(fcinfo, kind);                                                          \
 	}
@@ -42,9 +41,7 @@ HASH_FUNCTIONS(face_dhash, face_dhashes, difference_hash)
 HASH_FUNCTIONS(face_phash, face_phashes, dct_hash)
 
 /* (photo [, width, height]) */
-PG_FUNCTION_INFO_V1(face_image);
-Datum
-face_image(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_image)
 {
 	bool resize = PG_NARGS() > 1;
 

@@ -9,6 +9,7 @@
 #include "image/model.h"
 #include "image/photo.h"
 #include "image/trainer_client.h"
+#include "privacy.h"
 #include "settings.h"
 #include "type/facevec.h"
 
@@ -51,9 +52,7 @@ coordinates(const Eigenmodel *model, const int64_t *sums)
 	return PointerGetDatum(vector);
 }
 
-PG_FUNCTION_INFO_V1(face_project);
-Datum
-face_project(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_project)
 {
 	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
 	int64_t *sums = palloc(model->components * sizeof *sums);
@@ -149,9 +148,7 @@ wants_trainer(const Batch *batch)
 	       (work >= WORTH_SENDING && link_connect(SERVICE_TRAINER, false));
 }
 
-PG_FUNCTION_INFO_V1(face_project_array);
-Datum
-face_project_array(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_project_array)
 {
 	Oid facevec_type = get_element_type(get_func_rettype(fcinfo->flinfo->fn_oid));
 	Batch batch = {model_from_datum(PG_GETARG_DATUM(0)), photos_from_array(PG_GETARG_DATUM(1))};

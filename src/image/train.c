@@ -16,6 +16,7 @@
 #include "image/model.h"
 #include "image/photo.h"
 #include "image/trainer_client.h"
+#include "privacy.h"
 
 #define SHARE_TOLERANCE 1e-4
 
@@ -122,9 +123,7 @@ start_training(Options options, Image first, MemoryContext aggregate)
 	return training;
 }
 
-PG_FUNCTION_INFO_V1(eigenfaces_collect);
-Datum
-eigenfaces_collect(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenfaces_collect)
 {
 	MemoryContext aggregate;
 	instr_time start, end;
@@ -233,9 +232,7 @@ train(Placement placement, void *argument)
 	return reply;
 }
 
-PG_FUNCTION_INFO_V1(eigenfaces_train);
-Datum
-eigenfaces_train(PG_FUNCTION_ARGS)
+SQL_FUNCTION(eigenfaces_train)
 {
 	Training training = *(Training *) PG_GETARG_POINTER(0);
 	int pixels = training.album.width * training.album.height;
@@ -261,9 +258,7 @@ eigenfaces_train(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(training.model);
 }
 
-PG_FUNCTION_INFO_V1(facevec_last_training);
-Datum
-facevec_last_training(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_last_training)
 {
 	enum
 	{

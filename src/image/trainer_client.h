@@ -3,7 +3,7 @@
 #define FACEVEC_IMAGE_TRAINER_CLIENT_H
 
 #include "link/client.h"
-#include "trainer/protocol.h"
+#include "common/imaging_protocol.h"
 
 /* Makes the job's calls, takes what it needs from the last reply, and returns that reply. */
 typedef Reply (*TrainerJob)(Placement placement, void *argument);

@@ -12,9 +12,10 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "common/metric.h"
 #include "index/index.h"
-#include "metric.h"
 #include "mirror/journal.h"
+#include "privacy.h"
 
 static void
 check_definition(Relation table, IndexInfo *definition)
@@ -117,9 +118,7 @@ validate_class(Oid class)
 	return valid;
 }
 
-PG_FUNCTION_INFO_V1(facevec_handler);
-Datum
-facevec_handler(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_handler)
 {
 	IndexAmRoutine *method = makeNode(IndexAmRoutine);
 

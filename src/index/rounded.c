@@ -14,7 +14,7 @@
 #include "compat.h"
 #include "index/rounded.h"
 #include "search/rows.h"
-#include "type/distance.h"
+#include "common/distance.h"
 #include "type/facevec.h"
 
 /* Asked for beyond the demand, so that looking past the last row seldom needs another pass. */
@@ -91,7 +91,7 @@ enqueue(const Row *row, void *argument)
 	int dims = rounded->row->dims;
 	Waiting *waiting = MemoryContextAlloc(GetMemoryChunkContext(rounded), sizeof(Waiting));
 
-	memcpy(rounded->row->values, row->value, value_bytes(dims));
+	memcpy(rounded->row->values, row->value, dims_bytes(dims));
 	rounded->longest_row = fmax(rounded->longest_row, face_dot(row->value, row->value, dims));
 	waiting->root = row->root;
 	waiting->distance = DatumGetFloat8(FunctionCall2(

@@ -108,10 +108,9 @@ read_probe(OrderedScan *scan, ScanKey order)
 
 	MemoryContext caller = MemoryContextSwitchTo(scan->probe_context);
 	int dims = value_dims(scan->probe_kind, order->sk_argument);
-	void *probe = palloc(value_bytes(dims));
+	void *probe = palloc(dims_bytes(dims));
 
-	memmove(probe, value_read(scan->probe_kind, dims, order->sk_argument, probe),
-	        value_bytes(dims));
+	memmove(probe, value_read(scan->probe_kind, dims, order->sk_argument, probe), dims_bytes(dims));
 	MemoryContextSwitchTo(caller);
 	target_set_dims(scan->target, dims);
 	return value_has_distance(scan->metric, probe, dims) ? probe : NULL;

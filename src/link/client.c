@@ -11,7 +11,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-#include "link/channel.h"
+#include "common/channel.h"
 #include "link/client.h"
 #include "link/worker.h"
 

@@ -2,7 +2,7 @@
 #ifndef FACEVEC_LINK_CLIENT_H
 #define FACEVEC_LINK_CLIENT_H
 
-#include "link/protocol.h"
+#include "common/engine_protocol.h"
 
 typedef enum Service
 {

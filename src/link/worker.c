@@ -20,7 +20,7 @@
 #include "storage/latch.h"
 #include "utils/guc.h"
 
-#include "link/channel.h"
+#include "common/channel.h"
 #include "link/worker.h"
 #include "settings.h"
 

@@ -7,7 +7,7 @@
 
 #include "compat.h"
 #include "mirror/loader.h"
-#include "mirror/page.h"
+#include "heap/page.h"
 
 #define FULL_PUT_BYTES (4 << 20)
 #define FULL_PUT_BLOCKS 8192
@@ -59,7 +59,7 @@ static bool
 copy_value(Loader *loader, HeapTuple tuple, char *slot, uint16 *root)
 {
 	Mirror *mirror = loader->mirror;
-	int dims = mirror->key.dims;
+	int dims = dims_of(mirror->key.shape);
 	struct varlena *fetched = NULL;
 	bool null;
 	Datum datum = heap_getattr(tuple, mirror->key.column, RelationGetDescr(mirror->table), &null);
@@ -80,10 +80,10 @@ copy_value(Loader *loader, HeapTuple tuple, char *slot, uint16 *root)
 	{
 		/* Only a snapshot that sees the row may get its error, so that is left to the fetch. */
 		*root |= ROW_UNBOUNDED;
-		memset(slot, 0, value_bytes(dims));
+		memset(slot, 0, dims_bytes(dims));
 	}
 	else if (value != slot)
-		memcpy(slot, value, value_bytes(dims));
+		memcpy(slot, value, dims_bytes(dims));
 	if (fetched)
 		pfree(fetched);
 	return true;
@@ -105,7 +105,7 @@ contains(const uint64 *hashes, int count, uint64 hash)
 static void
 queue_page(Loader *loader, const PageVersions *versions, BlockUpdate *update)
 {
-	size_t width = value_bytes(loader->mirror->key.dims);
+	size_t width = value_bytes(loader->mirror->key.shape);
 	size_t start = sizeof(PutRequest) + loader->put.rows * width;
 	char *slot = (char *) link_buffer(SERVICE_ENGINE, start + versions->count * width) + start;
 	uint64 hashes[MaxHeapTuplesPerPage];
@@ -170,7 +170,7 @@ loader_update(Loader *loader, BlockNumber block, BlockState *state)
 	*state = update.state;
 
 	bool full = loader->put.blocks >= FULL_PUT_BLOCKS ||
-	            loader->put.rows * value_bytes(loader->mirror->key.dims) >= FULL_PUT_BYTES;
+	            loader->put.rows * value_bytes(loader->mirror->key.shape) >= FULL_PUT_BYTES;
 
 	return !full || loader_flush(loader);
 }
@@ -181,7 +181,7 @@ loader_flush(Loader *loader)
 	if (loader->put.blocks == 0)
 		return true;
 
-	size_t values = loader->put.rows * value_bytes(loader->mirror->key.dims);
+	size_t values = loader->put.rows * value_bytes(loader->mirror->key.shape);
 	size_t updates_at = TYPEALIGN(8, sizeof(PutRequest) + values);
 	size_t roots_at = updates_at + loader->updates.len;
 	size_t length = roots_at + loader->roots.len;

@@ -7,7 +7,7 @@
 #include "utils/snapshot.h"
 
 #include "mirror/mirror.h"
-#include "mirror/toast.h"
+#include "heap/toast.h"
 
 typedef struct Loader
 {

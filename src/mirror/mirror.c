@@ -20,7 +20,7 @@
 /* The stamp that a cache last served here. It only decides which request is tried first. */
 typedef struct Served
 {
-	GalleryKey key;
+	CacheKey key;
 	uint64 stamp;
 } Served;
 
@@ -29,7 +29,7 @@ static Served served[64];
 static Served *
 served_slot(const Mirror *mirror)
 {
-	const GalleryKey *key = &mirror->key;
+	const CacheKey *key = &mirror->key;
 
 	return &served[murmurhash32(key->table ^ key->column << 24) % lengthof(served)];
 }
@@ -37,7 +37,7 @@ served_slot(const Mirror *mirror)
 bool
 mirror_is_familiar(const Mirror *mirror)
 {
-	return memcmp(&served_slot(mirror)->key, &mirror->key, sizeof(GalleryKey)) == 0;
+	return memcmp(&served_slot(mirror)->key, &mirror->key, sizeof(CacheKey)) == 0;
 }
 
 bool
@@ -60,7 +60,7 @@ take_xmin(HeapTuple tuple)
 
 /* Everything that can change a column's values while its pages keep their LSNs. */
 static void
-fill_version(GalleryKey *key, Relation table, ValueKind kind)
+fill_version(CacheKey *key, Relation table, ValueKind kind)
 {
 	relation_storage(table, &key->version[0], &key->version[1]);
 	key->version[2] = kind;
@@ -78,7 +78,7 @@ mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, ValueKind kind, i
 	*mirror = (Mirror){
 		.table = table,
 		.kind = kind,
-		.key = {MyDatabaseId, RelationGetRelid(table), attnum, dims, device_placement()},
+		.key = {MyDatabaseId, RelationGetRelid(table), attnum, shape_of(dims), device_placement()},
 		.stamp = current_stamp(),
 		.must_lock_pages = IsolationIsSerializable(),
 	};
@@ -94,18 +94,17 @@ raise_engine_failure(Relation relation, Reply reply)
 	if (reply.status == STATUS_NO_DEVICE)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 		        errmsg("no GPU is available"), errdetail("The engine reported: %s.", reason),
-		        errhint("Set facevec.device to auto or cpu."), errhide_values());
+		        errhint("Set facevec.device to auto or cpu."));
 	if (reply.status == STATUS_NO_MEMORY)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
 		        errmsg("cache of \"%s\" does not fit in the engine's memory", table),
 		        errdetail("The engine reported: %s.", reason),
 		        errhint("Raise facevec.gpu_memory_limit or facevec.cpu_memory_limit. With "
-		                "facevec.device = auto a search does without the cache."),
-		        errhide_values());
-	ereport(
-		ERROR, errcode(ERRCODE_SYSTEM_ERROR),
-		errmsg("facevec engine could not serve \"%s\"", table), errdetail("The cause: %s.", reason),
-		errhint("With facevec.device = auto a search does without the engine."), errhide_values());
+		                "facevec.device = auto a search does without the cache."));
+	ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
+	        errmsg("facevec engine could not serve \"%s\"", table),
+	        errdetail("The cause: %s.", reason),
+	        errhint("With facevec.device = auto a search does without the engine."));
 }
 
 static Reply

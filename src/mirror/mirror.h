@@ -3,13 +3,13 @@
 #define FACEVEC_MIRROR_MIRROR_H
 
 #include "link/client.h"
-#include "mirror/column.h"
+#include "type/storage.h"
 
 typedef struct Mirror
 {
 	Relation table;
 	ValueKind kind;
-	GalleryKey key;       /* has the column and its dimensions */
+	CacheKey key;         /* has the column and its dimensions */
 	uint64 stamp;         /* what the snapshot needs */
 	bool must_lock_pages; /* SERIALIZABLE, until the first refresh */
 	uint64 pages_refreshed;

@@ -10,7 +10,7 @@
 #include "storage/bufmgr.h"
 
 #include "compat.h"
-#include "mirror/page.h"
+#include "heap/page.h"
 #include "mirror/sweep.h"
 
 /* The layout of visibilitymap.c, which exports only a function that tests one bit. */

@@ -27,8 +27,7 @@ relation_by_name(text *name)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 		        errmsg("relation \"%s\" does not exist", text_to_cstring(name)),
 		        errhint("Write the name as in SQL: with its schema if that is not in search_path, "
-		                "and in double quotes if it has capitals or spaces."),
-		        errhide_values());
+		                "and in double quotes if it has capitals or spaces."));
 	return relid;
 }
 
@@ -46,8 +45,7 @@ relation_argument(FunctionCallInfo fcinfo, int n)
 	if (!OidIsValid(relid))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		        errmsg("argument %d does not name a table", n + 1),
-		        errhint("Pass a name such as 'faces', or NULL::faces for whole rows."),
-		        errhide_values());
+		        errhint("Pass a name such as 'faces', or NULL::faces for whole rows."));
 	return relid;
 }
 
@@ -70,6 +68,6 @@ threshold_argument(FunctionCallInfo fcinfo, int n)
 		return INFINITY;
 	if (isnan(PG_GETARG_FLOAT8(n)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-		        errmsg("distance threshold is NaN"), errhide_values());
+		        errmsg("distance threshold is NaN"));
 	return PG_GETARG_FLOAT8(n);
 }

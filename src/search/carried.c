@@ -55,8 +55,7 @@ prepare_order(SortSupport order, Form_pg_attribute column)
 	if (!OidIsValid(less))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
 		        errmsg("values of column \"%s\" cannot be compared", NameStr(column->attname)),
-		        errdetail("Type %s has no ordering operator.", format_type_be(column->atttypid)),
-		        errhide_values());
+		        errdetail("Type %s has no ordering operator.", format_type_be(column->atttypid)));
 	*order =
 		(SortSupportData){.ssup_cxt = CurrentMemoryContext, .ssup_collation = column->attcollation};
 	PrepareSortSupportFromOrderingOp(less, order);

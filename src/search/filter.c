@@ -43,7 +43,6 @@ static void
 name_filter_column(void *name)
 {
 	errcontext("filter on column \"%s\"", (const char *) name);
-	errhidestmt(true);
 }
 
 /* Values are read with no type modifier, which would round or cut them into a match. */
@@ -61,8 +60,7 @@ parse_condition(Condition *condition, Form_pg_attribute column, JsonbValue *json
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		        errmsg("filter on column \"%s\" is an object", NameStr(column->attname)),
 		        errhint("Give a value or a list of values. For other conditions search a view, or "
-		                "use WHERE with ORDER BY and an index."),
-		        errhide_values());
+		                "use WHERE with ORDER BY and an index."));
 
 	*condition = (Condition){.attnum = column->attnum,
 	                         .type = getBaseType(column->atttypid),
@@ -98,8 +96,7 @@ filter_parse(const Target *target, Jsonb *json)
 	if (!JB_ROOT_IS_OBJECT(json))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		        errmsg("filter is not a JSON object"),
-		        errhint("Map columns to a value or a list of values: {\"owner\": [7, 8]}."),
-		        errhide_values());
+		        errhint("Map columns to a value or a list of values: {\"owner\": [7, 8]}."));
 	if (JB_ROOT_COUNT(json) == 0)
 		return NULL;
 

@@ -273,7 +273,7 @@ search_next_probe(Search *search)
 {
 	if (search->has_probe && search->question.count > 0)
 	{
-		search->question.probes += value_bytes(search->target->dims);
+		search->question.probes += dims_bytes(search->target->dims);
 		search->question.count--;
 	}
 	search->has_probe = true;

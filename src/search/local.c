@@ -8,7 +8,7 @@
 #include "utils/memutils.h"
 
 #include "search/rows.h"
-#include "search/screen.h"
+#include "common/distance_bound.h"
 #include "search/source.h"
 
 /* Fewer probes share a scan if their answers could be longer than this. */
@@ -95,7 +95,7 @@ offer_row(const Row *row, void *argument)
 	const char *probe = scan->question.probes;
 
 	scan->rows++;
-	for (int i = 0; row->value && i < scan->question.count; i++, probe += value_bytes(scan->dims))
+	for (int i = 0; row->value && i < scan->question.count; i++, probe += dims_bytes(scan->dims))
 	{
 		Selection *selection = &scan->selections[i];
 		double bound = scan->screening
@@ -159,7 +159,7 @@ local_answer(const Source *source, Question question)
 
 	for (int i = 0; i < question.count; i++)
 	{
-		const float *probe = (const float *) (question.probes + i * value_bytes(scan.dims));
+		const float *probe = (const float *) (question.probes + i * dims_bytes(scan.dims));
 
 		scan.selections[i] = (Selection){.rows = palloc(FEW_WANTED * sizeof(Candidate)),
 		                                 .capacity = FEW_WANTED,

@@ -58,8 +58,7 @@ check_privileges(const Target *target, const Bitmapset *columns)
 			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			        errmsg("permission denied for table %s", RelationGetRelationName(relation)),
 			        errdetail("The search reads column \"%s\".",
-			                  NameStr(target_attribute(target, n)->attname)),
-			        errhide_values());
+			                  NameStr(target_attribute(target, n)->attname)));
 }
 
 /* Plain SQL serves the rest, or raises the server's own error for it. */
@@ -202,7 +201,7 @@ may_be_out_of_line(const Target *target)
 	char storage = target_attribute(target, target->attnum)->attstorage;
 	bool stays = storage == TYPSTORAGE_MAIN || storage == TYPSTORAGE_PLAIN;
 
-	return value_bytes(target->dims) > (stays ? BLCKSZ / 2 : TOAST_TUPLE_THRESHOLD / 4);
+	return dims_bytes(target->dims) > (stays ? BLCKSZ / 2 : TOAST_TUPLE_THRESHOLD / 4);
 }
 
 static bool

@@ -124,7 +124,7 @@ begin_statement(Statement *statement, Target *target)
 		most_parameters += filter->conditions[i].count;
 	statement->types = palloc(most_parameters * sizeof(Oid));
 	statement->parameters = palloc(most_parameters * sizeof(Datum));
-	statement->scratch = palloc(value_bytes(FACEVEC_MAX_DIMS));
+	statement->scratch = palloc(dims_bytes(FACEVEC_MAX_DIMS));
 	statement->value_type = extension_type(target->kind == VALUE_HASH ? "facehash" : "facevec");
 	statement->value = psprintf("%s%s::%s", quoted_column(target, target->attnum),
 	                            target->kind == VALUE_PGVECTOR ? "::real[]" : "",
@@ -212,7 +212,7 @@ probe_datum(const Target *target, const void *probe)
 
 	Facevec *vector = facevec_new(target->dims);
 
-	memcpy(vector->values, probe, value_bytes(target->dims));
+	memcpy(vector->values, probe, dims_bytes(target->dims));
 	return PointerGetDatum(vector);
 }
 

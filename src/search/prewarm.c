@@ -2,13 +2,12 @@
 
 #include "utils/snapmgr.h"
 
+#include "privacy.h"
 #include "search/arguments.h"
 #include "search/rows.h"
 #include "settings.h"
 
-PG_FUNCTION_INFO_V1(facevec_prewarm);
-Datum
-facevec_prewarm(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_prewarm)
 {
 	Target *target = target_open(relation_argument(fcinfo, 0), text_argument(fcinfo, 1));
 	uint64 pages = 0;

@@ -69,7 +69,7 @@ static void
 add_value(Reader *reader, const void *value, int dims)
 {
 	Probes *probes = &reader->probes;
-	size_t width = value_bytes(dims);
+	size_t width = dims_bytes(dims);
 
 	if (probes->count == 0)
 	{
@@ -82,8 +82,7 @@ add_value(Reader *reader, const void *value, int dims)
 	if (!value_has_distance(reader->metric, value, dims))
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 		        errmsg("a zero probe has no cosine distance"),
-		        errhint("A model that finds no face may return zeros: check its result."),
-		        errhide_values());
+		        errhint("A model that finds no face may return zeros: check its result."));
 	memcpy(probes->values + probes->count * width, value, width);
 	probes->numbers[probes->count++] = reader->number;
 }
@@ -123,8 +122,7 @@ check_spelling(const Target *target, Spelling spelling, Oid type)
 		        errmsg("a probe of type %s cannot search column \"%s\"", format_type_be(type),
 		               NameStr(target_attribute(target, target->attnum)->attname)),
 		        hash ? errhint("Pass a facehash, or its 16 hex digits.")
-		             : errhint("Pass a facevec, a vector, an array of numbers, or their text."),
-		        errhide_values());
+		             : errhint("Pass a facevec, a vector, an array of numbers, or their text."));
 }
 
 static void
@@ -145,8 +143,7 @@ refuse_batch(void)
 {
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH), errmsg("probes are not a list of vectors"),
 	        errhint("Pass a facevec[], a two-dimensional array of numbers, or text such as "
-	                "'[[1,2],[3,4]]'."),
-	        errhide_values());
+	                "'[[1,2],[3,4]]'."));
 }
 
 static char *

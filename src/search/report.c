@@ -4,6 +4,7 @@
 #include "funcapi.h"
 #include "utils/builtins.h"
 
+#include "privacy.h"
 #include "search/report.h"
 
 static const char *const path_names[] = {
@@ -29,9 +30,7 @@ report_publish(const SearchReport *report)
 	INSTR_TIME_SUBTRACT(last_duration, report->started);
 }
 
-PG_FUNCTION_INFO_V1(facevec_last_search);
-Datum
-facevec_last_search(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_last_search)
 {
 	Datum values[] = {
 		CStringGetTextDatum(path_names[last.path]),

@@ -7,7 +7,7 @@
 #include "storage/bufmgr.h"
 
 #include "compat.h"
-#include "mirror/page.h"
+#include "heap/page.h"
 #include "search/filter.h"
 #include "search/pins.h"
 #include "search/plain_sql.h"
@@ -45,7 +45,7 @@ decoder_init(Decoder *decoder, Target *target, int part)
 {
 	decoder->target = target;
 	decoder->part = &target->parts[part];
-	decoder->scratch = target->dims == DIMS_UNKNOWN ? NULL : palloc(value_bytes(target->dims));
+	decoder->scratch = target->dims == DIMS_UNKNOWN ? NULL : palloc(dims_bytes(target->dims));
 	decoder->row = (Row){.part = part, .carried = decoder->carried};
 }
 
@@ -77,7 +77,7 @@ read_value(Decoder *decoder, Datum datum)
 	if (!decoder->scratch)
 	{
 		target_set_dims(target, value_dims(target->kind, datum));
-		decoder->scratch = palloc(value_bytes(target->dims));
+		decoder->scratch = palloc(dims_bytes(target->dims));
 	}
 
 	const void *value = value_read(target->kind, target->dims, datum, decoder->scratch);

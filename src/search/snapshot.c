@@ -101,7 +101,7 @@ snapshot_after_rewrite(const Target *target)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 		        errmsg("relation \"%s\" was rewritten after the statement began",
 		               RelationGetRelationName(target->relation)),
-		        errhint("Run the statement again."), errhide_values());
+		        errhint("Run the statement again."));
 
 	Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
 

@@ -61,7 +61,7 @@ engine_answer(Source *source, Mirror *mirror, const Question *question, SearchRe
 	                         .probes = question->count};
 	uint64 refreshed = mirror->pages_refreshed;
 	Reply reply = mirror_call(mirror, OP_SEARCH, &request, sizeof request, question->probes,
-	                          question->count * value_bytes(source->target->dims));
+	                          question->count * dims_bytes(source->target->dims));
 
 	report->pages_refreshed += mirror->pages_refreshed - refreshed;
 	if (reply.status != STATUS_SUCCESS)

@@ -74,8 +74,7 @@ target_column(const Target *target, const char *name, const char *role)
 		ereport(
 			ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 			errmsg("column \"%s\" of relation \"%s\" does not exist", name, relation_name(target)),
-			errhint("For \"%s\" name one of: %s.", role, list_columns(target, false)),
-			errhide_values());
+			errhint("For \"%s\" name one of: %s.", role, list_columns(target, false)));
 	return attnum;
 }
 
@@ -121,13 +120,11 @@ choose_column(const Target *target, bool hash)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 		        errmsg("relation \"%s\" has no vector column", relation_name(target)),
 		        errhint("A search needs a column of type facevec, facehash, vector, real[] or "
-		                "float8[]."),
-		        errhide_values());
+		                "float8[]."));
 	if (several)
 		ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_COLUMN),
 		        errmsg("relation \"%s\" has several vector columns", relation_name(target)),
-		        errhint("Choose one with col => 'name': %s.", list_columns(target, true)),
-		        errhide_values());
+		        errhint("Choose one with col => 'name': %s.", list_columns(target, true)));
 	return chosen;
 }
 
@@ -145,8 +142,7 @@ use_column(Target *target, AttrNumber attnum)
 		        errmsg("column \"%s\" of type %s cannot be searched", NameStr(column->attname),
 		               format_type_be(column->atttypid)),
 		        errhint("A search needs a column of type facevec, facehash, vector, real[] or "
-		                "float8[]."),
-		        errhide_values());
+		                "float8[]."));
 	if (target->kind == VALUE_HASH)
 	{
 		target->dims = HASH_DIMS;
@@ -179,7 +175,7 @@ target_open_preferring(Oid relid, const char *column, bool hash)
 
 	if (!relation)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-		        errmsg("relation with OID %u does not exist", relid), errhide_values());
+		        errmsg("relation with OID %u does not exist", relid));
 
 	Target *target = new_target(relation);
 	char kind = relation->rd_rel->relkind;
@@ -188,8 +184,7 @@ target_open_preferring(Oid relid, const char *column, bool hash)
 	    kind != RELKIND_VIEW && kind != RELKIND_FOREIGN_TABLE)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 		        errmsg("cannot search relation \"%s\"", relation_name(target)),
-		        errdetail_relkind_not_supported(kind), errhint("Name a table or a view."),
-		        errhide_values());
+		        errdetail_relkind_not_supported(kind), errhint("Name a table or a view."));
 	use_column(target, column ? target_column(target, column, "col") : choose_column(target, hash));
 	return target;
 }
@@ -249,8 +244,7 @@ target_carry_key(Target *target, bool required)
 		        errmsg("relation \"%s\" has neither a primary key nor a column named id",
 		               relation_name(target)),
 		        errhint("Add one, or ask for whole rows: face_topk(NULL::%s, ...).",
-		                format_type_be(target->relation->rd_rel->reltype)),
-		        errhide_values());
+		                format_type_be(target->relation->rd_rel->reltype)));
 }
 
 void
@@ -270,8 +264,7 @@ target_set_dims(Target *target, int dims)
 		        errdetail("Column \"%s\" has %d dimensions, and the probe has %d.",
 		                  NameStr(target_attribute(target, target->attnum)->attname), target->dims,
 		                  dims),
-		        errhint("Embed the probe with the model that filled the column."),
-		        errhide_values());
+		        errhint("Embed the probe with the model that filled the column."));
 	target->dims = dims;
 	for (int i = 0; i < target->part_count; i++)
 		target->parts[i].mirrored = false;
@@ -289,16 +282,14 @@ target_metric(const Target *target, const char *name, bool has_threshold)
 		        errdetail("Column \"%s\" declares none, and a Euclidean threshold read as cosine "
 		                  "would accept strangers.",
 		                  column),
-		        errhint("Pass metric => 'l2' or 'cosine', or declare it: facevec(128, l2)."),
-		        errhide_values());
+		        errhint("Pass metric => 'l2' or 'cosine', or declare it: facevec(128, l2)."));
 	if (metric == METRIC_NONE)
 		return METRIC_COSINE;
 	if ((metric == METRIC_HAMMING) != (target->kind == VALUE_HASH))
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("metric \"%s\" does not apply to column \"%s\"", metric_name(metric), column),
-			errhint("A facehash column takes hamming; a vector column takes the others."),
-			errhide_values());
+			errhint("A facehash column takes hamming; a vector column takes the others."));
 	return metric;
 }
 

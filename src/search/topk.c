@@ -14,6 +14,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "privacy.h"
 #include "search/arguments.h"
 #include "search/iterator.h"
 #include "search/rows.h"
@@ -56,14 +57,12 @@ k_argument(FunctionCallInfo fcinfo)
 	if (PG_ARGISNULL(ARG_K) && PG_ARGISNULL(ARG_MAX_DISTANCE))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 		        errmsg("k and max_distance are both null"),
-		        errhint("Give k, or give max_distance for every match within it."),
-		        errhide_values());
+		        errhint("Give k, or give max_distance for every match within it."));
 	if (PG_ARGISNULL(ARG_K))
 		return WANT_ALL;
 	if (PG_GETARG_INT64(ARG_K) < 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("k must not be negative"),
-		        errhint("For every match within a threshold pass k => NULL and max_distance."),
-		        errhide_values());
+		        errhint("For every match within a threshold pass k => NULL and max_distance."));
 	return PG_GETARG_INT64(ARG_K);
 }
 
@@ -175,16 +174,12 @@ topk(FunctionCallInfo fcinfo, bool batch)
 	return (Datum) 0;
 }
 
-PG_FUNCTION_INFO_V1(face_topk);
-Datum
-face_topk(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_topk)
 {
 	return topk(fcinfo, false);
 }
 
-PG_FUNCTION_INFO_V1(face_topk_batch);
-Datum
-face_topk_batch(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_topk_batch)
 {
 	return topk(fcinfo, true);
 }
@@ -230,16 +225,12 @@ estimate_rows(Node *node, bool batch)
 	return PointerGetDatum(request);
 }
 
-PG_FUNCTION_INFO_V1(face_topk_support);
-Datum
-face_topk_support(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_topk_support)
 {
 	return estimate_rows((Node *) PG_GETARG_POINTER(0), false);
 }
 
-PG_FUNCTION_INFO_V1(face_topk_batch_support);
-Datum
-face_topk_batch_support(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_topk_batch_support)
 {
 	return estimate_rows((Node *) PG_GETARG_POINTER(0), true);
 }

@@ -2,6 +2,7 @@
 #include "postgres.h"
 
 #include "compat.h"
+#include "privacy.h"
 #include "type/facevec.h"
 
 /* A varlena, so that it travels between parallel workers as it is. */
@@ -45,9 +46,7 @@ return_state_unchanged(FunctionCallInfo fcinfo)
 	return PG_GETARG_DATUM(0);
 }
 
-PG_FUNCTION_INFO_V1(facevec_accumulate);
-Datum
-facevec_accumulate(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_accumulate)
 {
 	if (PG_ARGISNULL(1))
 		return return_state_unchanged(fcinfo);
@@ -67,9 +66,7 @@ facevec_accumulate(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(state);
 }
 
-PG_FUNCTION_INFO_V1(facevec_combine);
-Datum
-facevec_combine(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_combine)
 {
 	if (PG_ARGISNULL(1))
 		return return_state_unchanged(fcinfo);
@@ -91,9 +88,7 @@ facevec_combine(PG_FUNCTION_ARGS)
 }
 
 /* Serializes and deserializes; the copy is aligned for doubles. */
-PG_FUNCTION_INFO_V1(facevec_copy_moments);
-Datum
-facevec_copy_moments(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_copy_moments)
 {
 	PG_RETURN_POINTER(PG_DETOAST_DATUM_COPY(PG_GETARG_DATUM(0)));
 }
@@ -108,25 +103,19 @@ divided_sums(const Moments *state, int64 divisor)
 	return result;
 }
 
-PG_FUNCTION_INFO_V1(facevec_sum_final);
-Datum
-facevec_sum_final(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_sum_final)
 {
 	PG_RETURN_POINTER(divided_sums((Moments *) PG_GETARG_POINTER(0), 1));
 }
 
-PG_FUNCTION_INFO_V1(facevec_avg_final);
-Datum
-facevec_avg_final(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_avg_final)
 {
 	Moments *state = (Moments *) PG_GETARG_POINTER(0);
 
 	PG_RETURN_POINTER(divided_sums(state, state->count));
 }
 
-PG_FUNCTION_INFO_V1(facevec_variance_final);
-Datum
-facevec_variance_final(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_variance_final)
 {
 	Moments *state = (Moments *) PG_GETARG_POINTER(0);
 

@@ -4,6 +4,7 @@
 #include "commands/vacuum.h"
 
 #include "compat.h"
+#include "privacy.h"
 
 #define SAMPLE_ROWS 3000
 
@@ -31,9 +32,7 @@ compute_stats(VacAttrStats *stats, AnalyzeAttrFetchFunc fetch, int rows, double 
 }
 
 /* Serves any type of fixed length, and any varlena. */
-PG_FUNCTION_INFO_V1(facevec_typanalyze);
-Datum
-facevec_typanalyze(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_typanalyze)
 {
 	VacAttrStats *stats = (VacAttrStats *) PG_GETARG_POINTER(0);
 

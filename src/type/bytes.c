@@ -6,6 +6,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "privacy.h"
 #include "type/facevec.h"
 
 typedef struct Dtype
@@ -85,8 +86,7 @@ find_dtype(const char *name)
 	ereport(
 		ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("unknown dtype \"%s\"", name),
 		errhint(
-			"The dtypes are float32, float64, float16, bfloat16, int8 and uint8. Put \">\" first for big-endian bytes."),
-		errhide_values());
+			"The dtypes are float32, float64, float16, bfloat16, int8 and uint8. Put \">\" first for big-endian bytes."));
 }
 
 /* A file's header would decode to plausible numbers. */
@@ -101,12 +101,10 @@ check_no_header(const uint8 *bytes, size_t size)
 	if (is_npy || is_pickle)
 		ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
 		        errmsg("bytes are %s, not raw values", is_npy ? "a .npy file" : "a pickle"),
-		        errhint("Load the array in Python and pass its tobytes()."), errhide_values());
+		        errhint("Load the array in Python and pass its tobytes()."));
 }
 
-PG_FUNCTION_INFO_V1(face_from_bytes);
-Datum
-face_from_bytes(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_from_bytes)
 {
 	bytea *input = PG_GETARG_BYTEA_PP(0);
 	const uint8 *bytes = (const uint8 *) VARDATA_ANY(input);
@@ -119,7 +117,7 @@ face_from_bytes(PG_FUNCTION_ARGS)
 	if (size % dtype->size != 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
 		        errmsg("%zu bytes are not a whole number of %s values", size, dtype->name),
-		        errhint("Check the dtype, and that the value was not cut off."), errhide_values());
+		        errhint("Check the dtype, and that the value was not cut off."));
 	check_dims((int64) (size / dtype->size));
 
 	Facevec *vector = facevec_new((int) (size / dtype->size));

@@ -10,9 +10,10 @@
 #include "utils/jsonb.h"
 #include "utils/numeric.h"
 
+#include "common/text/number.h"
+#include "common/text/parse.h"
+#include "privacy.h"
 #include "type/facevec.h"
-#include "type/number.h"
-#include "type/parse.h"
 
 /* Through text: numeric_float4 would put a value that is out of range in its message. */
 static float
@@ -54,11 +55,11 @@ facevec_from_array(Datum datum)
 
 	if (dims > 0 && ARR_DIMS(array)[ARR_NDIM(array) - 1] != dims)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("array must be 1-D"),
-		        errdetail("It holds more than one vector."), errhide_values());
+		        errdetail("It holds more than one vector."));
 	check_dims(dims);
 	if (array_contains_nulls(array))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-		        errmsg("array must not contain nulls"), errhide_values());
+		        errmsg("array must not contain nulls"));
 
 	Facevec *vector = facevec_new(dims);
 
@@ -93,9 +94,7 @@ facevec_from_array(Datum datum)
 	return vector;
 }
 
-PG_FUNCTION_INFO_V1(facevec_cast_array);
-Datum
-facevec_cast_array(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_cast_array)
 {
 	PG_RETURN_POINTER(facevec_from_array(PG_GETARG_DATUM(0)));
 }
@@ -114,9 +113,7 @@ new_array(Oid element_type, size_t element_size, int count)
 	return array;
 }
 
-PG_FUNCTION_INFO_V1(facevec_to_float4);
-Datum
-facevec_to_float4(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_to_float4)
 {
 	Facevec *vector = PG_GETARG_FACEVEC(0);
 	ArrayType *array = new_array(FLOAT4OID, sizeof(float4), vector->dims);
@@ -125,9 +122,7 @@ facevec_to_float4(PG_FUNCTION_ARGS)
 	PG_RETURN_ARRAYTYPE_P(array);
 }
 
-PG_FUNCTION_INFO_V1(facevec_to_float8);
-Datum
-facevec_to_float8(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_to_float8)
 {
 	Facevec *vector = PG_GETARG_FACEVEC(0);
 	ArrayType *array = new_array(FLOAT8OID, sizeof(float8), vector->dims);
@@ -138,25 +133,20 @@ facevec_to_float8(PG_FUNCTION_ARGS)
 	PG_RETURN_ARRAYTYPE_P(array);
 }
 
-PG_FUNCTION_INFO_V1(facevec_to_jsonb);
-Datum
-facevec_to_jsonb(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_to_jsonb)
 {
 	return DirectFunctionCall1(jsonb_in, DirectFunctionCall1(facevec_out, PG_GETARG_DATUM(0)));
 }
 
 /* Through text, so a batch of one, quoted numbers and a vector in a string are read too. */
-PG_FUNCTION_INFO_V1(facevec_from_jsonb);
-Datum
-facevec_from_jsonb(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_from_jsonb)
 {
 	Jsonb *json = PG_GETARG_JSONB_P(0);
 	JsonbValue scalar;
 
 	if (VARSIZE(json) > MAX_VECTOR_TEXT_MB << 20)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		        errmsg("jsonb of a facevec cannot be larger than %d MB", MAX_VECTOR_TEXT_MB),
-		        errhide_values());
+		        errmsg("jsonb of a facevec cannot be larger than %d MB", MAX_VECTOR_TEXT_MB));
 	if (JB_ROOT_IS_SCALAR(json) && JsonbExtractScalar(&json->root, &scalar))
 	{
 		if (scalar.type == jbvNull)

@@ -12,6 +12,7 @@
 #include "utils/float.h"
 
 #include "compat.h"
+#include "privacy.h"
 #include "type/facevec.h"
 
 /* A type modifier is the dimensions, with the metric above them. */
@@ -37,11 +38,10 @@ check_dims(int64 dims)
 {
 	if (dims < 1)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-		        errmsg("facevec must have at least 1 dimension"), errhide_values());
+		        errmsg("facevec must have at least 1 dimension"));
 	if (dims > FACEVEC_MAX_DIMS)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		        errmsg("facevec cannot have more than %d dimensions", FACEVEC_MAX_DIMS),
-		        errhide_values());
+		        errmsg("facevec cannot have more than %d dimensions", FACEVEC_MAX_DIMS));
 }
 
 void
@@ -50,7 +50,7 @@ check_same_dims(int a, int b)
 	if (a != b)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 		        errmsg("different facevec dimensions %d and %d", a, b),
-		        errhint("Only vectors from the same model can be compared."), errhide_values());
+		        errhint("Only vectors from the same model can be compared."));
 }
 
 bool
@@ -62,8 +62,7 @@ check_typmod(int32 typmod, int dims, struct Node *soft_errors)
 		ereturn(
 			soft_errors, false, errcode(ERRCODE_DATA_EXCEPTION),
 			errmsg("expected %d dimensions, not %d", expected, dims),
-			errhint("Check that the vector is whole, and from the model that the column is for."),
-			errhide_values());
+			errhint("Check that the vector is whole, and from the model that the column is for."));
 	return true;
 }
 
@@ -80,7 +79,7 @@ check_finite(const Facevec *vector)
 			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 			        isnan(vector->values[i]) ? errmsg("NaN not allowed in facevec")
 			                                 : errmsg("infinite value not allowed in facevec"),
-			        errdetail("Element %d is not a finite float32.", i + 1), errhide_values());
+			        errdetail("Element %d is not a finite float32.", i + 1));
 }
 
 float
@@ -88,7 +87,7 @@ result_to_float(double value)
 {
 	if (isinf((float) value))
 		ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
-		        errmsg("value out of range: overflow"), errhide_values());
+		        errmsg("value out of range: overflow"));
 	return (float) value;
 }
 
@@ -101,8 +100,7 @@ metric_from_name(const char *name)
 	if (pg_strcasecmp(name, "euclidean") == 0)
 		return METRIC_L2;
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("unknown metric \"%s\"", name),
-	        errhint("The metrics are cosine, l2, ip and score; for facehash, hamming."),
-	        errhide_values());
+	        errhint("The metrics are cosine, l2, ip and score; for facehash, hamming."));
 }
 
 const char *
@@ -137,9 +135,7 @@ dims_from_modifier(const char *text)
 	return (int) dims;
 }
 
-PG_FUNCTION_INFO_V1(facevec_typmod_in);
-Datum
-facevec_typmod_in(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_typmod_in)
 {
 	Datum *parts;
 	int count;
@@ -160,9 +156,7 @@ facevec_typmod_in(PG_FUNCTION_ARGS)
 	PG_RETURN_INT32(dims | (int) metric << TYPMOD_METRIC_SHIFT);
 }
 
-PG_FUNCTION_INFO_V1(facevec_typmod_out);
-Datum
-facevec_typmod_out(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_typmod_out)
 {
 	int32 typmod = PG_GETARG_INT32(0);
 	Metric metric = typmod_metric(typmod);
@@ -172,9 +166,7 @@ facevec_typmod_out(PG_FUNCTION_ARGS)
 	PG_RETURN_CSTRING(psprintf("(%d,%s)", typmod_dims(typmod), metric_name(metric)));
 }
 
-PG_FUNCTION_INFO_V1(facevec_apply_typmod);
-Datum
-facevec_apply_typmod(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_apply_typmod)
 {
 	Facevec *vector = PG_GETARG_FACEVEC(0);
 
@@ -183,9 +175,7 @@ facevec_apply_typmod(PG_FUNCTION_ARGS)
 }
 
 /* Lets ALTER TABLE change a column's metric without rewriting the table. */
-PG_FUNCTION_INFO_V1(facevec_typmod_support);
-Datum
-facevec_typmod_support(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_typmod_support)
 {
 	Node *request = (Node *) PG_GETARG_POINTER(0);
 

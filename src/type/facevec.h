@@ -4,7 +4,7 @@
 
 #include "fmgr.h"
 
-#include "metric.h"
+#include "common/metric.h"
 
 /* Laid out like pgvector's vector, so one reader serves both. Every value is finite. */
 typedef struct Facevec
@@ -18,9 +18,6 @@ typedef struct Facevec
 #define FACEVEC_SIZE(dims) (offsetof(Facevec, values) + sizeof(float) * (dims))
 #define DatumGetFacevec(datum) ((Facevec *) PG_DETOAST_DATUM(datum))
 #define PG_GETARG_FACEVEC(n) DatumGetFacevec(PG_GETARG_DATUM(n))
-
-/* For ereport: keeps the statement and its context, which may spell a vector, out of the log. */
-#define errhide_values() (errhidestmt(true), errhidecontext(true))
 
 /* A zero vector in the current memory context. */
 extern Facevec *facevec_new(int dims);

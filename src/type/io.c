@@ -5,10 +5,11 @@
 #include "libpq/pqformat.h"
 #include "port/pg_bswap.h"
 
+#include "common/text/parse.h"
+#include "common/vectorized.h"
 #include "compat.h"
+#include "privacy.h"
 #include "type/facevec.h"
-#include "type/parse.h"
-#include "vectorized.h"
 
 #define SYNTAX ERRCODE_INVALID_TEXT_REPRESENTATION
 #define INVALID "invalid input syntax for type facevec: "
@@ -83,8 +84,7 @@ read_text(const char *text, struct Node *soft_errors)
 
 		ereturn(soft_errors, NULL, errcode(parse_errors[status].code),
 		        errmsg("%s", parse_errors[status].message),
-		        detail ? errdetail(detail, count + 1) : 0, hint ? errhint("%s", hint) : 0,
-		        errhide_values());
+		        detail ? errdetail(detail, count + 1) : 0, hint ? errhint("%s", hint) : 0);
 	}
 
 	Facevec *vector = facevec_new(count);
@@ -99,9 +99,7 @@ facevec_from_text(const char *text)
 	return read_text(text, NULL);
 }
 
-PG_FUNCTION_INFO_V1(facevec_in);
-Datum
-facevec_in(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_in)
 {
 	Facevec *vector = read_text(PG_GETARG_CSTRING(0), fcinfo->context);
 
@@ -110,9 +108,7 @@ facevec_in(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(vector);
 }
 
-PG_FUNCTION_INFO_V1(facevec_out);
-Datum
-facevec_out(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_out)
 {
 	Facevec *vector = PG_GETARG_FACEVEC(0);
 	char *text = palloc(vector->dims * FLOAT_SHORTEST_DECIMAL_LEN + 2);
@@ -143,9 +139,7 @@ copy_network_floats(char *restrict to, const char *restrict from, size_t count)
 	}
 }
 
-PG_FUNCTION_INFO_V1(facevec_recv);
-Datum
-facevec_recv(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_recv)
 {
 	StringInfo message = (StringInfo) PG_GETARG_POINTER(0);
 	int dims = (int16) pq_getmsgint(message, sizeof(int16));
@@ -156,7 +150,7 @@ facevec_recv(PG_FUNCTION_ARGS)
 	if (unused != 0)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("invalid header in binary facevec"),
 		        errdetail("The two bytes after the dimensions must be zero."),
-		        errhint("For an array's raw bytes, use face_from_bytes."), errhide_values());
+		        errhint("For an array's raw bytes, use face_from_bytes."));
 
 	Facevec *vector = facevec_new(dims);
 
@@ -166,9 +160,7 @@ facevec_recv(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(vector);
 }
 
-PG_FUNCTION_INFO_V1(facevec_send);
-Datum
-facevec_send(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_send)
 {
 	Facevec *vector = PG_GETARG_FACEVEC(0);
 	Facevec *message = facevec_new(vector->dims); /* as a bytea, it has the format's layout */

@@ -5,7 +5,8 @@
 
 #include "common/hashfn.h"
 
-#include "type/distance.h"
+#include "common/distance.h"
+#include "privacy.h"
 #include "type/facevec.h"
 
 /* Undefined is NULL: PostgreSQL's NaN is larger than every number, so it would pass thresholds. */
@@ -27,8 +28,7 @@ return_distance(FunctionCallInfo fcinfo, Metric metric, const Facevec *a)
 }
 
 #define DISTANCE_FUNCTION(name, metric, read_left)                                                 \
-	PG_FUNCTION_INFO_V1(name);                                                                     \
-	Datum name(PG_FUNCTION_ARGS)                                                                   \
+	SQL_FUNCTION(name)                                                                             \
 	{                                                                                              \
 		return return_distance(fcinfo, metric, read_left(PG_GETARG_DATUM(0)));                     \
 	}
@@ -41,9 +41,7 @@ DISTANCE_FUNCTION(facevec_array_l2_distance, METRIC_L2, facevec_from_array)
 DISTANCE_FUNCTION(facevec_array_negative_inner_product, METRIC_IP, facevec_from_array)
 DISTANCE_FUNCTION(face_score, METRIC_SCORE, DatumGetFacevec)
 
-PG_FUNCTION_INFO_V1(face_similarity);
-Datum
-face_similarity(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_similarity)
 {
 	Facevec *a = PG_GETARG_FACEVEC(0), *b = PG_GETARG_FACEVEC(1);
 
@@ -51,9 +49,7 @@ face_similarity(PG_FUNCTION_ARGS)
 	return return_defined(fcinfo, face_cosine(a->values, b->values, a->dims));
 }
 
-PG_FUNCTION_INFO_V1(face_dims);
-Datum
-face_dims(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_dims)
 {
 	PG_RETURN_INT32(PG_GETARG_FACEVEC(0)->dims);
 }
@@ -64,9 +60,7 @@ norm(const Facevec *vector)
 	return sqrt(face_dot(vector->values, vector->values, vector->dims));
 }
 
-PG_FUNCTION_INFO_V1(face_norm);
-Datum
-face_norm(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_norm)
 {
 	PG_RETURN_FLOAT8(norm(PG_GETARG_FACEVEC(0)));
 }
@@ -78,18 +72,15 @@ scaled(const Facevec *vector, double factor, double divisor)
 
 	if (!isfinite(factor) || !isfinite(divisor))
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-		        errmsg("cannot scale a facevec by NaN or infinity"), errhide_values());
+		        errmsg("cannot scale a facevec by NaN or infinity"));
 	if (divisor == 0)
-		ereport(ERROR, errcode(ERRCODE_DIVISION_BY_ZERO), errmsg("division by zero"),
-		        errhide_values());
+		ereport(ERROR, errcode(ERRCODE_DIVISION_BY_ZERO), errmsg("division by zero"));
 	for (int i = 0; i < vector->dims; i++)
 		result->values[i] = result_to_float(vector->values[i] * factor / divisor);
 	return result;
 }
 
-PG_FUNCTION_INFO_V1(face_normalize);
-Datum
-face_normalize(PG_FUNCTION_ARGS)
+SQL_FUNCTION(face_normalize)
 {
 	Facevec *vector = PG_GETARG_FACEVEC(0);
 	double length = norm(vector);
@@ -97,23 +88,17 @@ face_normalize(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(length == 0 ? vector : scaled(vector, 1, length));
 }
 
-PG_FUNCTION_INFO_V1(facevec_multiply);
-Datum
-facevec_multiply(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_multiply)
 {
 	PG_RETURN_POINTER(scaled(PG_GETARG_FACEVEC(0), PG_GETARG_FLOAT8(1), 1));
 }
 
-PG_FUNCTION_INFO_V1(facevec_multiply_commuted);
-Datum
-facevec_multiply_commuted(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_multiply_commuted)
 {
 	PG_RETURN_POINTER(scaled(PG_GETARG_FACEVEC(1), PG_GETARG_FLOAT8(0), 1));
 }
 
-PG_FUNCTION_INFO_V1(facevec_divide);
-Datum
-facevec_divide(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_divide)
 {
 	PG_RETURN_POINTER(scaled(PG_GETARG_FACEVEC(0), 1, PG_GETARG_FLOAT8(1)));
 }
@@ -129,16 +114,12 @@ added(const Facevec *a, const Facevec *b, double sign)
 	return result;
 }
 
-PG_FUNCTION_INFO_V1(facevec_add);
-Datum
-facevec_add(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_add)
 {
 	PG_RETURN_POINTER(added(PG_GETARG_FACEVEC(0), PG_GETARG_FACEVEC(1), 1));
 }
 
-PG_FUNCTION_INFO_V1(facevec_subtract);
-Datum
-facevec_subtract(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_subtract)
 {
 	PG_RETURN_POINTER(added(PG_GETARG_FACEVEC(0), PG_GETARG_FACEVEC(1), -1));
 }
@@ -160,8 +141,7 @@ compare_arguments(FunctionCallInfo fcinfo)
 }
 
 #define COMPARISON_FUNCTION(name, holds)                                                           \
-	PG_FUNCTION_INFO_V1(name);                                                                     \
-	Datum name(PG_FUNCTION_ARGS)                                                                   \
+	SQL_FUNCTION(name)                                                                             \
 	{                                                                                              \
 		int order = compare_arguments(fcinfo);                                                     \
 		PG_RETURN_BOOL(holds);                                                                     \
@@ -174,9 +154,7 @@ COMPARISON_FUNCTION(facevec_ne, order != 0)
 COMPARISON_FUNCTION(facevec_ge, order >= 0)
 COMPARISON_FUNCTION(facevec_gt, order > 0)
 
-PG_FUNCTION_INFO_V1(facevec_cmp);
-Datum
-facevec_cmp(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_cmp)
 {
 	PG_RETURN_INT32(compare_arguments(fcinfo));
 }
@@ -197,16 +175,12 @@ hash_vector(Datum datum, uint64 seed)
 	return hash;
 }
 
-PG_FUNCTION_INFO_V1(facevec_hash);
-Datum
-facevec_hash(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_hash)
 {
 	PG_RETURN_UINT32((uint32) hash_vector(PG_GETARG_DATUM(0), 0));
 }
 
-PG_FUNCTION_INFO_V1(facevec_hash_extended);
-Datum
-facevec_hash_extended(PG_FUNCTION_ARGS)
+SQL_FUNCTION(facevec_hash_extended)
 {
 	PG_RETURN_UINT64(hash_vector(PG_GETARG_DATUM(0), PG_GETARG_INT64(1)));
 }

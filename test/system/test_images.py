@@ -259,7 +259,7 @@ def test_mutated_files_under_sanitizers(samples, tmp_path):
     for name, file in (samples | {"skips.BMP": RUNS}).items():
         (tmp_path / name).write_bytes(file)
     seeds = sorted(tmp_path.iterdir())
-    sources = [*ROOT.glob("src/image/pixels/*.c"), ROOT / "test/unit/fuzz_decoders.c"]
+    sources = [*ROOT.glob("src/common/pixels/*.c"), ROOT / "test/unit/fuzz_decoders.c"]
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     fuzzer = tmp_path / "fuzzer"
     libraries = ["-ljpeg", "-lpng", "-lz", "-lm"]

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "image/pixels/formats.h"
+#include "common/pixels/formats.h"
 
 #define MAX_CLEANUPS 256
 #define MAX_FILE_BYTES (1 << 16)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "type/distance.h"
+#include "common/distance.h"
 
 #define LANES 16
 #define MAX_DIMS 600

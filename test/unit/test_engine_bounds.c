@@ -5,7 +5,7 @@
 #include "engine/contract.h"
 #include "engine/samples.h"
 #include "engine/cpu/kernels.h"
-#include "engine/memory.h"
+#include "engine/base/memory.h"
 
 #define PICK(choices) (choices)[next_random(&state) % (sizeof(choices) / sizeof *(choices))]
 #define FIRST_PROBE 1000000000
@@ -19,9 +19,10 @@ static Table
 load_table(Channel *channel, Kind kind, uint32_t dims, size_t rows)
 {
 	static uint32_t version;
-	Table table = {{1, 1, 1, 1, placement, {++version}}, 1, make_rows(kind, dims, 0, rows), rows};
+	Table table = {
+		{1, 1, 1, shape_of(dims), placement, {++version}}, 1, make_rows(kind, dims, 0, rows), rows};
 
-	table.key.table = table.key.dims = dims;
+	table.key.table = dims;
 	CHECK(rig_load(channel, table.key, table.stamp, table.values, rows) == STATUS_SUCCESS);
 	return table;
 }
@@ -30,8 +31,10 @@ load_table(Channel *channel, Kind kind, uint32_t dims, size_t rows)
 static void *
 make_probes(const Table *table, Kind kind, uint32_t count)
 {
-	size_t size = table->key.dims ? table->key.dims * sizeof(float) : sizeof(uint64_t);
-	char *probes = make_rows(kind, table->key.dims, FIRST_PROBE + next_random(&state) % 999, count);
+	size_t size =
+		dims_of(table->key.shape) ? dims_of(table->key.shape) * sizeof(float) : sizeof(uint64_t);
+	char *probes =
+		make_rows(kind, dims_of(table->key.shape), FIRST_PROBE + next_random(&state) % 999, count);
 
 	for (size_t p = next_random(&state) % 2; p < count && table->rows > 0; p += 2)
 		memcpy(probes + p * size, (char *) table->values + next_random(&state) % table->rows * size,
@@ -112,8 +115,10 @@ static void
 near_duplicates_are_told_apart(Channel *channel)
 {
 	const uint32_t dims = 96;
-	Table table = {
-		{1, 1, 1, dims, placement, {0}}, 1, make_rows(KIND_ISOTROPIC, dims, 0, 6000), 6000};
+	Table table = {{1, 1, 1, shape_of(dims), placement, {0}},
+	               1,
+	               make_rows(KIND_ISOTROPIC, dims, 0, 6000),
+	               6000};
 	float *values = table.values;
 
 	snprintf(rig_case, sizeof rig_case, "near-duplicates");

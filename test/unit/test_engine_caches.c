@@ -5,7 +5,7 @@
 
 #include "engine/contract.h"
 #include "engine/samples.h"
-#include "engine/memory.h"
+#include "engine/base/memory.h"
 
 #define DIMS 64
 #define MEGABYTE (1 << 20)
@@ -40,7 +40,8 @@ limited_to(int64_t bytes)
 static Table
 table_of(uint32_t number, Kind kind, size_t rows)
 {
-	return (Table){{1, number, 1, DIMS, placement, {0}}, 1, make_rows(kind, DIMS, 0, rows), rows};
+	return (Table){
+		{1, number, 1, FLOAT_SHAPE(DIMS), placement, {0}}, 1, make_rows(kind, DIMS, 0, rows), rows};
 }
 
 static Status
@@ -129,7 +130,7 @@ test_eviction(void)
 		huge.key.placement = PLACE_AUTO;
 		huge.key.table++;
 		CHECK(load(&huge) == STATUS_SUCCESS);
-		GalleryInfo info = rig_gallery(&channel, huge.key.table);
+		CacheInfo info = rig_gallery(&channel, huge.key.table);
 		CHECK(info.gpu_rows > 0 && info.gpu_rows < info.rows);
 		check_own_rows(&huge, 20);
 	}

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "type/number.h"
-#include "type/parse.h"
+#include "common/text/number.h"
+#include "common/text/parse.h"
 
 #define TEXT_SIZE 512
 #define PICK(array) ((array)[lrand48() % (sizeof(array) / sizeof((array)[0]))])

@@ -4,7 +4,7 @@
 
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/scan.h"
-#include "engine/pool.h"
+#include "engine/base/pool.h"
 
 #define TRANSFER_PIECE_BYTES (256 << 10)
 

@@ -11,7 +11,7 @@
  *   add_reduced(dots, sums, narrow)    adds the totals of 8 accumulators to 8 dots
  *   mask_within(keys, threshold)       a bit for each of 32 keys
  */
-#include "engine/memory.h"
+#include "engine/base/memory.h"
 
 #define STEP sizeof(Bytes)
 

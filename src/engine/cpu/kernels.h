@@ -2,7 +2,7 @@
 #ifndef FACEVEC_ENGINE_CPU_KERNELS_H
 #define FACEVEC_ENGINE_CPU_KERNELS_H
 
-#include "engine/bound.h"
+#include "engine/codec/bound.h"
 
 /* Rows that go through the stages of a scan together. */
 #define BLOCK_ROWS 512

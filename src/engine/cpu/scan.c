@@ -7,10 +7,10 @@
 
 #include <stdlib.h>
 
-#include "engine/codec.h"
+#include "engine/codec/codec.h"
 #include "engine/cpu/kernels.h"
-#include "engine/pool.h"
-#include "engine/vector.h"
+#include "engine/base/pool.h"
+#include "engine/codec/vector.h"
 
 /* Probes whose codes and dots stay in the cache together. */
 #define PROBE_GROUP 64

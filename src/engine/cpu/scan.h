@@ -2,7 +2,7 @@
 #ifndef FACEVEC_ENGINE_CPU_SCAN_H
 #define FACEVEC_ENGINE_CPU_SCAN_H
 
-#include "engine/backend.h"
+#include "engine/pass/backend.h"
 
 extern void cpu_scan(const Search *search);
 

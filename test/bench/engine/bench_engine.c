@@ -7,10 +7,10 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "engine/codec.h"
+#include "engine/codec/codec.h"
 #include "engine/contract.h"
-#include "engine/memory.h"
-#include "engine/pool.h"
+#include "engine/base/memory.h"
+#include "engine/base/pool.h"
 #include "engine/samples.h"
 #include "textbook.h"
 
@@ -48,7 +48,7 @@ fill_in_parallel(Fill all)
 	for (size_t t = 0; t < threads; t++)
 	{
 		size_t begin = all.count * t / threads, end = all.count * (t + 1) / threads;
-		shares[t] = (Fill){(char *) all.values + begin * value_bytes(all.dims), all.kind, all.dims,
+		shares[t] = (Fill){(char *) all.values + begin * dims_bytes(all.dims), all.kind, all.dims,
 		                   all.first + begin, end - begin};
 		pthread_create(&workers[t], NULL, fill_share, &shares[t]);
 	}
@@ -59,9 +59,9 @@ fill_in_parallel(Fill all)
 static void
 load(Channel *channel, const Table *table, Kind kind)
 {
-	uint32_t dims = table->key.dims;
-	size_t chunk = round_up(CHUNK_BYTES_OF_ROWS / value_bytes(dims), BLOCK_TUPLES);
-	void *values = allocate_zeroed(MIN(chunk, table->rows), value_bytes(dims));
+	uint32_t dims = dims_of(table->key.shape);
+	size_t chunk = round_up(CHUNK_BYTES_OF_ROWS / dims_bytes(dims), BLOCK_TUPLES);
+	void *values = allocate_zeroed(MIN(chunk, table->rows), dims_bytes(dims));
 	double seconds = 0;
 
 	CHECK(rig_lease(channel, table->key, 1, table->rows) == STATUS_SUCCESS);
@@ -76,7 +76,7 @@ load(Channel *channel, const Table *table, Kind kind)
 	CHECK(rig_commit(channel, 1, table->rows) == STATUS_SUCCESS);
 	free(values);
 
-	GalleryInfo info = rig_gallery(channel, table->key.table);
+	CacheInfo info = rig_gallery(channel, table->key.table);
 	printf("%zu x %u: loaded at %.2f M rows/s; %u axes; %.1f bytes a row, and %.1f spare\n",
 	       table->rows, dims, (double) table->rows / seconds / 1e6, info.sketch_axes,
 	       (double) ((info.gpu_bytes ?: info.cpu_bytes) - info.spare_bytes) / (double) table->rows,
@@ -93,7 +93,7 @@ compare_doubles(const void *a, const void *b)
 static void
 time_searches(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want)
 {
-	uint32_t dims = table->key.dims;
+	uint32_t dims = dims_of(table->key.shape);
 	SearchRequest request =
 		request_for(table, dims ? METRIC_COSINE : METRIC_HAMMING, probes, want, INFINITY);
 	double timings[MOST_TIMINGS], spent = 0;
@@ -123,8 +123,8 @@ time_searches(Channel *channel, const Table *table, Kind kind, uint32_t probes, 
 static void
 time_pairs(Channel *channel, const Table *table)
 {
-	PairsRequest request = {table->key, 1, 0.05, table->key.dims ? METRIC_COSINE : METRIC_HAMMING,
-	                        0};
+	PairsRequest request = {table->key, 1, 0.05,
+	                        dims_of(table->key.shape) ? METRIC_COSINE : METRIC_HAMMING, 0};
 	double started = seconds_now();
 	size_t pairs = 0;
 
@@ -141,8 +141,8 @@ static void
 time_textbook(const Table *table, Kind kind)
 {
 #ifdef HAVE_CUDA
-	uint32_t dims = table->key.dims;
-	float *values = allocate_zeroed(table->rows + 1, value_bytes(dims));
+	uint32_t dims = dims_of(table->key.shape);
+	float *values = allocate_zeroed(table->rows + 1, dims_bytes(dims));
 
 	fill_in_parallel((Fill){values, kind, dims, 0, table->rows + 1});
 	CHECK(time_textbook_kernels(values, table->rows, dims, values + table->rows * dims));
@@ -161,7 +161,8 @@ main(int argc, char **argv)
 
 	bool on_gpu = strcmp(argv[1], "gpu") == 0;
 	Kind kind = strcmp(argv[2], "low-rank") == 0 ? KIND_LOW_RANK : KIND_ISOTROPIC;
-	GalleryKey key = {1, 1, 1, strtoul(argv[4], NULL, 10), on_gpu ? PLACE_GPU : PLACE_CPU, {0}};
+	CacheKey key = {1,  1, 1, shape_of(strtoul(argv[4], NULL, 10)), on_gpu ? PLACE_GPU : PLACE_CPU,
+	                {0}};
 	Table table = {key, 1, NULL, strtoul(argv[3], NULL, 10)};
 
 	setlinebuf(stdout);

@@ -3,7 +3,7 @@
 
 extern "C"
 {
-#include "metric.h"
+#include "common/metric.h"
 #include "textbook.h"
 }
 

@@ -3,14 +3,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/codec.h"
-#include "engine/memory.h"
-#include "type/distance.h"
+#include "engine/codec/codec.h"
+#include "engine/base/memory.h"
+#include "common/distance.h"
 
 static const void *
 value_at(const Table *table, const void *values, size_t index)
 {
-	return (const char *) values + index * value_bytes(table->key.dims);
+	return (const char *) values + index * value_bytes(table->key.shape);
 }
 
 double
@@ -20,7 +20,7 @@ reference_distance(const Table *table, Metric metric, const void *probe, size_t 
 
 	if (metric == METRIC_HAMMING)
 		return __builtin_popcountll(*(const uint64_t *) probe ^ *(const uint64_t *) value);
-	return face_distance(metric, probe, value, (int) table->key.dims);
+	return face_distance(metric, probe, value, (int) dims_of(table->key.shape));
 }
 
 SearchRequest

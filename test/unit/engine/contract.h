@@ -6,7 +6,7 @@
 
 typedef struct Table
 {
-	GalleryKey key;
+	CacheKey key;
 	uint64_t stamp;
 	void *values;
 	size_t rows;

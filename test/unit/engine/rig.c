@@ -9,9 +9,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "engine/codec.h"
-#include "engine/memory.h"
-#include "engine/server.h"
+#include "engine/codec/codec.h"
+#include "engine/base/memory.h"
+#include "engine/serve/server.h"
 
 #define PUT_BYTES (4 << 20)
 #define SPINS 2000
@@ -114,7 +114,7 @@ rig_call(Channel *channel, Operation operation, const void *body, size_t length)
 }
 
 Status
-rig_lease(Channel *channel, GalleryKey key, uint64_t stamp, size_t table_rows)
+rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows)
 {
 	LeaseRequest request = {.key = key, .stamp = stamp, .table_blocks = BLOCKS_OF(table_rows)};
 	return rig_call(channel, OP_LEASE, &request, sizeof request);
@@ -142,7 +142,7 @@ put_once(Channel *channel, size_t bytes, size_t first, const void *values, size_
 Status
 rig_put(Channel *channel, uint32_t dims, size_t first, const void *values, size_t count)
 {
-	size_t size = value_bytes(dims), most = round_up(PUT_BYTES / size, BLOCK_TUPLES);
+	size_t size = dims_bytes(dims), most = round_up(PUT_BYTES / size, BLOCK_TUPLES);
 	Status status = STATUS_SUCCESS;
 
 	for (size_t done = 0; done < count && !status; done += most)
@@ -159,7 +159,7 @@ rig_commit(Channel *channel, uint64_t stamp, size_t table_rows)
 }
 
 Status
-rig_load(Channel *channel, GalleryKey key, uint64_t stamp, const void *values, size_t rows)
+rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values, size_t rows)
 {
 	for (int loads = 0;; loads++)
 	{
@@ -167,7 +167,7 @@ rig_load(Channel *channel, GalleryKey key, uint64_t stamp, const void *values, s
 		if (status || !((LeaseReply *) channel->buffer)->granted)
 			return status;
 		CHECK(loads < 2);
-		status = rig_put(channel, key.dims, 0, values, rows);
+		status = rig_put(channel, dims_of(key.shape), 0, values, rows);
 		status = status ? status : rig_commit(channel, stamp, rows);
 		if (status)
 			return status;
@@ -177,7 +177,7 @@ rig_load(Channel *channel, GalleryKey key, uint64_t stamp, const void *values, s
 void
 rig_ask(Channel *channel, SearchRequest request, const void *probes)
 {
-	size_t bytes = request.probes * value_bytes(request.key.dims);
+	size_t bytes = request.probes * value_bytes(request.key.shape);
 	SearchRequest *body = channel_reserve(channel, sizeof request + bytes);
 
 	*body = request;
@@ -206,14 +206,14 @@ rig_search(Channel *channel, SearchRequest request, const void *probes)
 	return rig_answer(channel);
 }
 
-GalleryInfo
+CacheInfo
 rig_gallery(Channel *channel, uint32_t table)
 {
-	rig_send(channel, OP_GALLERIES, NULL, 0);
-	size_t count = rig_receive(channel).length / sizeof(GalleryInfo);
+	rig_send(channel, OP_CACHES, NULL, 0);
+	size_t count = rig_receive(channel).length / sizeof(CacheInfo);
 
-	for (const GalleryInfo *info = (GalleryInfo *) channel->buffer; count > 0; info++, count--)
+	for (const CacheInfo *info = (CacheInfo *) channel->buffer; count > 0; info++, count--)
 		if (info->key.table == table)
 			return *info;
-	return (GalleryInfo){0};
+	return (CacheInfo){0};
 }

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "link/channel.h"
-#include "link/protocol.h"
-#include "link/service.h"
+#include "common/channel.h"
+#include "common/engine_protocol.h"
+#include "common/service/service.h"
 
 /* Row i of a table is in block i / BLOCK_TUPLES. */
 #define BLOCK_TUPLES 8
@@ -33,7 +33,7 @@ extern void rig_send(Channel *channel, Operation operation, const void *body, si
 extern Message rig_receive(Channel *channel);
 extern Status rig_call(Channel *channel, Operation operation, const void *body, size_t length);
 
-extern Status rig_lease(Channel *channel, GalleryKey key, uint64_t stamp, size_t table_rows);
+extern Status rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows);
 
 /* Replaces whole blocks from row `first` on, in requests of the size that a backend makes. */
 extern Status rig_put(Channel *channel, uint32_t dims, size_t first, const void *values,
@@ -41,7 +41,7 @@ extern Status rig_put(Channel *channel, uint32_t dims, size_t first, const void 
 extern Status rig_commit(Channel *channel, uint64_t stamp, size_t table_rows);
 
 /* Lease, put and commit, again if the engine re-fits its model. */
-extern Status rig_load(Channel *channel, GalleryKey key, uint64_t stamp, const void *values,
+extern Status rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values,
                        size_t rows);
 
 /* Points into the channel's buffer. */
@@ -58,6 +58,6 @@ extern RigAnswer rig_answer(Channel *channel);
 extern RigAnswer rig_search(Channel *channel, SearchRequest request, const void *probes);
 
 /* All zero if there is no gallery of that table. */
-extern GalleryInfo rig_gallery(Channel *channel, uint32_t table);
+extern CacheInfo rig_gallery(Channel *channel, uint32_t table);
 
 #endif

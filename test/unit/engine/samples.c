@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "engine/codec.h"
-#include "engine/memory.h"
-#include "link/protocol.h"
+#include "engine/codec/codec.h"
+#include "engine/base/memory.h"
+#include "common/engine_protocol.h"
 
 #define RANK 48
 #define ORIGINALS 3
@@ -87,7 +87,7 @@ fill_rows(void *values, Kind kind, uint32_t dims, size_t first, size_t count)
 void *
 make_rows(Kind kind, uint32_t dims, size_t first, size_t count)
 {
-	void *values = allocate_zeroed(count, value_bytes(dims));
+	void *values = allocate_zeroed(count, dims_bytes(dims));
 	fill_rows(values, kind, dims, first, count);
 	return values;
 }

@@ -1,0 +1,26 @@
+/*
+ * Products of images and eigenfaces. They are sums of integers, so a projection has the same bits
+ * alone or in a batch, on any device.
+ */
+#ifndef FACEVEC_COMMON_PIXELS_PRODUCTS_H
+#define FACEVEC_COMMON_PIXELS_PRODUCTS_H
+
+#include <stdint.h>
+
+#define MID_GREY 128
+/* An eigenface's weights are at most this in magnitude. */
+#define MAX_WEIGHT INT16_MAX
+/* Images that share one pass over the weights. */
+#define IMAGES_PER_PASS 8
+
+typedef struct Basis
+{
+	const int16_t *weights; /* [components][pixels] */
+	int components;
+	int pixels;
+} Basis;
+
+/* sums[image][component] = the sum of (pixel - MID_GREY) * weight, for up to IMAGES_PER_PASS. */
+extern void basis_products(Basis basis, const uint8_t *images, int count, int64_t *sums);
+
+#endif

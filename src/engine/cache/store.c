@@ -1,0 +1,206 @@
+#include "engine/cache/store.h"
+
+#include <stdlib.h>
+
+#include "engine/codec/codec.h"
+
+/* Aligns each plane, and leaves room for the kernels' reads past its last row. */
+#define PLANE_PADDING 256
+
+static Part
+part_of(Plane plane)
+{
+	if (plane == PLANE_SKETCH || plane == PLANE_SKETCH_SCALE)
+		return PART_SKETCH;
+	return plane == PLANE_FINE || plane == PLANE_FINE_SCALE ? PART_FINE : PART_REQUIRED;
+}
+
+void
+store_set_layout(Store *store, Layout layout)
+{
+	static uint64_t codings;
+
+	store->layout = layout;
+	store->coding = ++codings;
+}
+
+size_t
+part_row_bytes(const Layout *layout, Part part)
+{
+	size_t bytes = 0;
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+		bytes += part_of(plane) == part ? layout->width[plane] : 0;
+	return bytes;
+}
+
+static void
+release_part(Segment *segment, Part part)
+{
+	if (segment->memory[part])
+		device_release(segment->device, segment->memory[part], segment->bytes[part]);
+	segment->memory[part] = NULL;
+	segment->bytes[part] = 0;
+}
+
+static void
+release_segment(Segment *segment)
+{
+	for (Part part = 0; part < PART_COUNT; part++)
+		release_part(segment, part);
+}
+
+bool
+store_grow(Store *store, Device *device, uint32_t rows)
+{
+	Segment segment = {.device = device, .span = {.first_slot = store->capacity, .rows = rows}};
+	size_t offsets[PLANE_COUNT], total = 0;
+
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+	{
+		size_t bytes = (size_t) rows * store->layout.width[plane];
+		bytes = bytes ? round_up(bytes + CHUNK_BYTES, PLANE_PADDING) : 0;
+		offsets[plane] = segment.bytes[part_of(plane)];
+		segment.bytes[part_of(plane)] += bytes;
+		total += bytes;
+	}
+	if (!device_has_room(device, total))
+		return false;
+	for (Part part = 0; part < PART_COUNT; part++)
+	{
+		if (segment.bytes[part] == 0)
+			continue;
+		segment.memory[part] = device_allocate(device, segment.bytes[part]);
+		if (!segment.memory[part])
+		{
+			release_segment(&segment);
+			return false;
+		}
+	}
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+		if (store->layout.width[plane])
+			segment.span.plane[plane] = (uint8_t *) segment.memory[part_of(plane)] + offsets[plane];
+
+	store->segments = reallocate(store->segments, store->segment_count + 1, sizeof(Segment));
+	store->spans = reallocate(store->spans, store->segment_count + 1, sizeof(Span));
+	store->segments[store->segment_count++] = segment;
+	store->capacity += rows;
+	return true;
+}
+
+void
+store_drop_part(Store *store, Part part)
+{
+	const uint32_t *width = store->layout.width;
+
+	if (part_row_bytes(&store->layout, part) == 0)
+		return;
+	for (size_t s = 0; s < store->segment_count; s++)
+		release_part(&store->segments[s], part);
+	store_set_layout(store,
+	                 layout_for(store->layout.dims, part == PART_SKETCH ? 0 : width[PLANE_SKETCH],
+	                            part != PART_FINE && width[PLANE_FINE]));
+}
+
+void
+store_free(Store *store)
+{
+	for (size_t s = 0; s < store->segment_count; s++)
+		release_segment(&store->segments[s]);
+	free(store->segments);
+	free(store->spans);
+	*store = (Store){.layout = store->layout};
+}
+
+size_t
+store_bytes(const Store *store, const Device *device, Part part)
+{
+	size_t bytes = 0;
+	for (size_t s = 0; s < store->segment_count; s++)
+		if (!device || store->segments[s].device == device)
+			bytes += store->segments[s].bytes[part];
+	return bytes;
+}
+
+size_t
+store_slots_on(const Store *store, const Device *device, uint32_t end)
+{
+	size_t slots = 0;
+	for (size_t s = 0; s < store->segment_count; s++)
+	{
+		const Span *span = &store->segments[s].span;
+		if (store->segments[s].device == device && span->first_slot < end)
+			slots += MIN(span->rows, end - span->first_slot);
+	}
+	return slots;
+}
+
+static Shard
+shard_on(const Store *store, const Device *device, uint32_t begin, uint32_t end, Span *spans)
+{
+	const Layout *layout = &store->layout;
+	Shard shard = {*layout, spans, 0, 0};
+
+	for (size_t s = 0; s < store->segment_count; s++)
+	{
+		const Span *whole = &store->segments[s].span;
+		uint32_t first = MAX(begin, whole->first_slot);
+		uint32_t last = MIN(end, whole->first_slot + whole->rows);
+		if (store->segments[s].device != device || first >= last)
+			continue;
+
+		Span *span = &spans[shard.span_count++];
+		*span = (Span){.first_slot = first, .rows = last - first, .first_tile = shard.tiles};
+		for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+			if (layout->width[plane])
+				span->plane[plane] = plane_row(layout, whole, plane, first - whole->first_slot);
+		shard.tiles += span->rows / layout->tile_rows;
+	}
+	return shard;
+}
+
+size_t
+store_shards(Store *store, uint32_t begin, uint32_t end, PlacedShard shards[MAX_DEVICES])
+{
+	uint32_t tile = store->layout.tile_rows;
+	bool used[MAX_DEVICES] = {false};
+	Device *first_device = cpu_device() - MAX_GPUS;
+	Span *spans = store->spans;
+	size_t count = 0;
+
+	for (size_t s = 0; s < store->segment_count; s++)
+		used[store->segments[s].device - first_device] = true;
+	for (size_t d = 0; d < MAX_DEVICES; d++)
+	{
+		if (!used[d])
+			continue;
+		Shard shard =
+			shard_on(store, first_device + d, begin / tile * tile, round_up(end, tile), spans);
+		spans += shard.span_count;
+		if (shard.span_count > 0)
+			shards[count++] = (PlacedShard){first_device + d, shard};
+	}
+	return count;
+}
+
+Status
+store_transfer(Store *store, const Transfer *transfer)
+{
+	PlacedShard shards[MAX_DEVICES];
+	uint32_t lowest = UINT32_MAX, highest = 0;
+	Status status = STATUS_SUCCESS;
+
+	for (size_t i = 0; i < transfer->count; i++)
+	{
+		lowest = MIN(lowest, transfer->slots[i]);
+		highest = MAX(highest, transfer->slots[i]);
+	}
+
+	size_t count = transfer->count ? store_shards(store, lowest, highest + 1, shards) : 0;
+	for (size_t s = 0; s < count && status == STATUS_SUCCESS; s++)
+	{
+		Device *device = shards[s].device;
+		status =
+			device_outcome(device->backend->transfer(device->context, &shards[s].shard, transfer));
+	}
+	return status;
+}

@@ -1,0 +1,66 @@
+/* A gallery's codes: a row of slots, cut into segments that each lie on one device. */
+#ifndef FACEVEC_ENGINE_CACHE_STORE_H
+#define FACEVEC_ENGINE_CACHE_STORE_H
+
+#include "engine/cache/devices.h"
+
+/* Planes that are allocated, and given up, together. */
+typedef enum Part
+{
+	PART_REQUIRED,
+	PART_SKETCH,
+	PART_FINE,
+	PART_COUNT,
+} Part;
+
+typedef struct Segment
+{
+	Device *device;
+	Span span; /* `rows` is the capacity */
+	void *memory[PART_COUNT];
+	size_t bytes[PART_COUNT];
+} Segment;
+
+typedef struct Store
+{
+	Layout layout;
+	uint64_t coding; /* records of another coding cannot be decoded: the layout or model differs */
+	Segment *segments;
+	Span *spans; /* room for the shards that store_shards() makes */
+	size_t segment_count;
+	uint32_t capacity;
+} Store;
+
+typedef struct PlacedShard
+{
+	Device *device;
+	Shard shard;
+} PlacedShard;
+
+/* Also marks the records made so far as void. The store has no planes that the layout lacks. */
+extern void store_set_layout(Store *store, Layout layout);
+
+extern size_t part_row_bytes(const Layout *layout, Part part);
+
+/* Adds `rows` empty slots, a multiple of the tile. False if the device cannot hold them. */
+extern bool store_grow(Store *store, Device *device, uint32_t rows);
+
+extern void store_drop_part(Store *store, Part part);
+extern void store_free(Store *store);
+
+/* What the store holds of one part, on one device or with NULL on all. */
+extern size_t store_bytes(const Store *store, const Device *device, Part part);
+
+/* How many of the slots below `end` the device holds. */
+extern size_t store_slots_on(const Store *store, const Device *device, uint32_t end);
+
+/*
+ * Splits the tiles that cover the slots from `begin` up to `end` by device, GPUs first, and
+ * returns how many shards that makes. They are valid until the next call.
+ */
+extern size_t store_shards(Store *store, uint32_t begin, uint32_t end,
+                           PlacedShard shards[MAX_DEVICES]);
+
+extern Status store_transfer(Store *store, const Transfer *transfer);
+
+#endif

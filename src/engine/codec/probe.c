@@ -1,0 +1,242 @@
+#include "engine/codec/probe.h"
+
+#include <float.h>
+
+#include "engine/codec/codec.h"
+#include "engine/codec/vector.h"
+#include "common/engine_protocol.h"
+
+#define PROBE_LEVELS 127
+
+/* Covers the float rounding of a key, and of the norms in it. */
+#define KEY_SLACK 5e-7
+
+/* Cover keys that underflow, and ZERO_ROW_NORM. */
+#define L2_FLOOR 1e-21
+#define IP_FLOOR 1e-28
+
+#define ROUND_UP 1.0001
+
+ProbeSet
+probe_set_make(Scratch *scratch, const Layout *layout, Metric metric, uint32_t count)
+{
+	ProbeSet set = {.metric = metric, .count = count};
+	set.code_half = round_up(layout->half, CHUNK_BYTES);
+
+	size_t code_bytes = (size_t) count * 2 * set.code_half;
+	size_t sketch_bytes = (size_t) count * layout->width[PLANE_SKETCH];
+	size_t float_bytes = (size_t) count * 2 * layout->half * sizeof(float);
+	set.codes =
+		scratch_take(scratch, code_bytes + sketch_bytes + float_bytes + count * sizeof(Probe));
+	set.sketches = set.codes + code_bytes;
+	set.values = (float *) (set.sketches + sketch_bytes);
+	set.probes = (Probe *) (set.sketches + sketch_bytes + float_bytes);
+	return set;
+}
+
+double
+distance_below(Metric metric, const Question *question, float key)
+{
+	/* Rounding a norm moves its vector by 6e-8 of it, and |x| <= |q| + distance. */
+	double l2 = sqrt(fmax(key, 0)) * (1 - KEY_SLACK) - question->norm * KEY_SLACK - L2_FLOOR;
+	double ip = question->norm * (key - fabsf(key) * KEY_SLACK - IP_FLOOR);
+
+	switch (metric)
+	{
+		case METRIC_COSINE:
+			return key / 2.0 - CHORD_FLOOR;
+		case METRIC_L2:
+			return l2;
+		case METRIC_IP:
+			return ip;
+		case METRIC_SCORE:
+			return 2 + 2 * ip - 4 * DBL_EPSILON;
+		default:
+			return key;
+	}
+}
+
+/* At least the key of any row within the question's max_distance. */
+static float
+key_limit(Metric metric, const Question *question)
+{
+	double distance = question->max_distance, key = distance;
+
+	if (metric == METRIC_COSINE)
+		key = 2 * (distance + CHORD_FLOOR);
+	else if (metric == METRIC_L2)
+	{
+		double root = distance + question->norm * KEY_SLACK + L2_FLOOR;
+		key = root * fabs(root);
+	}
+	else if (metric == METRIC_IP)
+		key = distance / question->norm + IP_FLOOR;
+	else if (metric == METRIC_SCORE)
+		key = (distance - 2 + 4 * DBL_EPSILON) / 2 / question->norm + IP_FLOOR;
+
+	key = fmin(fmax(key, -FLT_MAX / 2), FLT_MAX / 2);
+	return nextafterf((float) (key + fabs(key) * 4 * KEY_SLACK), INFINITY);
+}
+
+VECTORIZED_TO_512 static int32_t
+sum_of(const int8_t *codes, size_t count)
+{
+	int32_t sum = 0;
+	for (size_t i = 0; i < count; i++)
+		sum += codes[i];
+	return sum;
+}
+
+/* The terms that every level shares. */
+static ProbeTerms
+metric_terms(Metric metric, double norm, double spread, Probe *probe)
+{
+	ProbeTerms terms = {.base = (1 - CHORD_SLACK) * spread * spread - CHORD_FLOOR, .slope = 1};
+
+	if (metric == METRIC_L2)
+		terms.norm = terms.slope = (float) norm;
+	else if (metric != METRIC_COSINE)
+	{
+		terms.slope = 0.5f;
+		terms.shift = -1 - KEY_SLACK;
+		probe->upper_shift = -1 + KEY_SLACK;
+	}
+	return terms;
+}
+
+static ProbeTerms
+level_terms(ProbeTerms terms, double scale, double error, double length, int32_t bias)
+{
+	terms.step = 2 * scale;
+	terms.blur = 2 * error * ROUND_UP;
+	terms.reach = 2 * length * ROUND_UP;
+	terms.bias = bias;
+	return terms;
+}
+
+/* The true probe has length `spread`, and is within `radius` of the set's values. */
+static void
+prepare_levels(ProbeSet *set, uint32_t index, const Layout *layout, ProbeTerms shared,
+               double spread, double radius)
+{
+	Probe *probe = &set->probes[index];
+	size_t half = layout->half;
+	const float *values = set->values + index * 2 * half;
+	int8_t *codes = set->codes + (size_t) index * 2 * set->code_half;
+
+	double length = spread + radius;
+
+	Quantised full = quantise(values, 2 * half, PROBE_LEVELS, codes);
+	int32_t sum = sum_of(codes, 2 * half);
+	memmove(codes + set->code_half, codes + half, half);
+	memset(codes + half, 0, set->code_half - half);
+	memset(codes + set->code_half + half, 0, set->code_half - half);
+
+	/* The high plane's zero is 7.5; the half that its bias may drop is under scale |y| / 15. */
+	probe->level[LEVEL_HIGH] = level_terms(shared, full.scale, radius + full.loss + full.scale / 15,
+	                                       length + full.loss, -15 * sum / 2);
+	probe->level[LEVEL_FULL] =
+		level_terms(shared, full.scale, radius + full.loss, length + full.loss, -FULL_ZERO * sum);
+	probe->radius = ROUND_UP * radius + DECODE_SLACK * spread;
+}
+
+static void
+prepare_sketch(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
+               ProbeTerms shared, const uint8_t *record, double spread)
+{
+	size_t axes = layout->width[PLANE_SKETCH];
+	int8_t *codes = set->sketches + index * axes;
+	Quantised sketch;
+	double tail;
+
+	if (record)
+	{
+		/* Projecting is most of a join's work on the host. The stored loss bounds both its parts.
+		 */
+		RowScale stored;
+		memcpy(&stored, record + layout->offset[PLANE_SKETCH_SCALE], sizeof stored);
+		for (size_t a = 0; a < axes; a++)
+			codes[a] = (int8_t) (record[layout->offset[PLANE_SKETCH] + a] - SKETCH_ZERO);
+		tail = (double) from_bfloat16(stored.loss) * from_bfloat16(stored.loss);
+		sketch = (Quantised){from_bfloat16(stored.scale), sqrt(SKETCH_BALANCE * tail)};
+	}
+	else
+	{
+		float head[MAX_AXES];
+		tail = project(model, set->values + (size_t) index * 2 * layout->half, spread, head);
+		sketch = quantise(head, axes, PROBE_LEVELS, codes);
+	}
+
+	double head_length = spread * (1 + SKETCH_SLACK) + sketch.loss;
+	set->probes[index].level[LEVEL_SKETCH] =
+		level_terms(shared, sketch.scale, sketch.loss + SKETCH_SLACK * spread,
+	                sqrt(SKETCH_BALANCE * head_length * head_length + tail),
+	                -SKETCH_ZERO * sum_of(codes, axes));
+}
+
+static Reach
+reach_of(Metric metric, double norm)
+{
+	if (!isfinite(norm))
+		return REACH_EVERYTHING;
+	if (metric == METRIC_L2)
+		return norm <= LARGEST_NORM ? REACH_BOUNDED : REACH_EVERYTHING;
+	if (norm > 0)
+		return REACH_BOUNDED;
+	return metric == METRIC_COSINE ? REACH_NOTHING : REACH_EVERYTHING;
+}
+
+static void
+prepare_vector(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
+               Question *question)
+{
+	size_t padded = 2 * (size_t) layout->half;
+	float *values = set->values + index * padded;
+	double spread = 0, radius = 0;
+
+	memset(values, 0, padded * sizeof(float));
+	if (question->value)
+	{
+		question->norm = vector_norm(question->value, layout->dims);
+		if (question->norm > 0 && isfinite(question->norm))
+			centre_direction(model, question->value, question->norm, values);
+		spread = vector_norm(values, layout->dims);
+	}
+	else
+	{
+		/* An unbounded row's record is empty. */
+		DecodedRow row = decode_record(layout, question->record, values);
+		question->norm = row.norm == 0 ? NAN : row.spread == 0 ? 0 : row.norm;
+		spread = row.spread;
+		radius = row.loss + DECODE_SLACK * spread;
+	}
+	question->reach = reach_of(set->metric, question->norm);
+	ProbeTerms shared =
+		metric_terms(set->metric, question->reach == REACH_BOUNDED ? question->norm : 0, spread,
+	                 &set->probes[index]);
+	prepare_levels(set, index, layout, shared, spread, radius);
+	if (layout->width[PLANE_SKETCH])
+		prepare_sketch(set, index, layout, model, shared, question->record, spread);
+}
+
+void
+probe_prepare(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
+              Question *question)
+{
+	Probe *probe = &set->probes[index];
+
+	*probe = (Probe){.want = MIN(question->want, UINT32_MAX)};
+	if (layout->dims == HASH_DIMS)
+	{
+		memcpy(&probe->hash,
+		       question->value ? question->value : question->record + layout->offset[PLANE_HASH],
+		       sizeof probe->hash);
+		question->norm = 0;
+		question->reach = question->value || question->record[layout->offset[PLANE_PRESENT]]
+		                      ? REACH_BOUNDED
+		                      : REACH_EVERYTHING;
+	}
+	else
+		prepare_vector(set, index, layout, model, question);
+	probe->limit = question->reach == REACH_BOUNDED ? key_limit(set->metric, question) : -INFINITY;
+}

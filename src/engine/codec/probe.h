@@ -1,0 +1,48 @@
+/* Probes, prepared for the kernels, and the way from keys back to distances. */
+#ifndef FACEVEC_ENGINE_CODEC_PROBE_H
+#define FACEVEC_ENGINE_CODEC_PROBE_H
+
+#include "engine/codec/bound.h"
+#include "engine/base/memory.h"
+#include "engine/codec/model.h"
+
+typedef struct ProbeSet
+{
+	Metric metric;
+	uint32_t count;
+	uint32_t code_half; /* the layout's half, padded to whole chunks */
+	Probe *probes;
+	int8_t *codes;    /* [count][2][code_half] */
+	int8_t *sketches; /* [count][axes] */
+	float *values;    /* [count][2 * half] */
+} ProbeSet;
+
+typedef enum Reach
+{
+	REACH_BOUNDED,
+	REACH_EVERYTHING, /* no bound can be given, so every row is a candidate */
+	REACH_NOTHING,    /* the probe has no distance to any row */
+} Reach;
+
+typedef struct Question
+{
+	const void *value;     /* as in a request, or NULL ... */
+	const uint8_t *record; /* ... for a row of the gallery itself */
+	uint64_t want;
+	double max_distance;
+
+	/* Set by probe_prepare(). */
+	Reach reach;
+	double norm;
+} Question;
+
+extern ProbeSet probe_set_make(Scratch *scratch, const Layout *layout, Metric metric,
+                               uint32_t count);
+
+extern void probe_prepare(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
+                          Question *question);
+
+/* At most the distance of any row whose key is at least `key`; below it, unless hashes. */
+extern double distance_below(Metric metric, const Question *question, float key);
+
+#endif

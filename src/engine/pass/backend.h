@@ -1,0 +1,69 @@
+/* What a kind of device must provide. Everything above this table is written once. */
+#ifndef FACEVEC_ENGINE_PASS_BACKEND_H
+#define FACEVEC_ENGINE_PASS_BACKEND_H
+
+#include "engine/pass/collector.h"
+#include "engine/codec/probe.h"
+#include "common/engine_protocol.h"
+
+#define MAX_PASS_PROBES 4096
+
+typedef enum Direction
+{
+	TO_DEVICE,
+	TO_HOST,
+} Direction;
+
+/* Slots that are not in the shard are passed over. */
+typedef struct Transfer
+{
+	Direction direction;
+	const uint32_t *slots; /* all different */
+	size_t count;
+	uint8_t *records; /* one for each slot; NULL empties the slots */
+} Transfer;
+
+typedef struct Search
+{
+	Shard shard;
+	const ProbeSet *probes;
+	Collector *collectors; /* one for each probe */
+} Search;
+
+/* Operations return STATUS_SUCCESS, STATUS_NO_MEMORY or STATUS_FAILED. */
+typedef struct Backend
+{
+	/* Zeroed memory, or NULL. */
+	void *(*allocate)(void *context, size_t bytes);
+
+	/* Zeroes the memory first. */
+	void (*release)(void *context, void *memory, size_t bytes);
+
+	Status (*transfer)(void *context, const Shard *shard, const Transfer *transfer);
+
+	/*
+	 * Adds to each collector every row of the shard that its final threshold may admit. A search
+	 * is begun on every device before any is finished, so that they work at once.
+	 */
+	Status (*begin_search)(void *context, const Search *search);
+	Status (*finish_search)(void *context, const Search *search);
+
+	/* Zeroes the buffers that rows and probes passed through. */
+	void (*scrub)(void *context);
+	void (*close)(void *context);
+} Backend;
+
+typedef struct Device
+{
+	const Backend *backend;
+	void *context;
+	DeviceInfo info; /* the back end sets limit_bytes to all that the device has */
+} Device;
+
+extern Device cpu_open(void);
+
+/* 0 on a host with no driver. */
+extern int cuda_device_count(void);
+extern bool cuda_open(int number, Device *device);
+
+#endif

@@ -1,0 +1,32 @@
+/* A connected backend. */
+#ifndef FACEVEC_ENGINE_SERVE_CLIENT_H
+#define FACEVEC_ENGINE_SERVE_CLIENT_H
+
+#include <sys/queue.h>
+
+#include "engine/cache/gallery.h"
+#include "common/channel.h"
+
+typedef struct Client
+{
+	Channel channel;
+	TAILQ_ENTRY(Client) among_all;
+
+	Gallery *leased;
+	bool waiting; /* for the lease that `wanted` asks for */
+	LeaseRequest wanted;
+	TAILQ_ENTRY(Client) among_waiting;
+
+	struct Job *job; /* the search or join that it waits for */
+} Client;
+
+/* Room for a reply's body, or NULL after refusing the request for want of memory. */
+extern void *client_reply_buffer(Client *client, size_t length);
+
+/* Sends the buffer's first `length` bytes. A client that is gone shows up as a closed socket. */
+extern void client_reply(Client *client, size_t length);
+
+/* Sends a status other than success with its message, or success with no body. */
+extern void client_report(Client *client, Status status);
+
+#endif

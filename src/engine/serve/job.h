@@ -1,0 +1,47 @@
+/* A request that needs passes over a gallery: a search, or a piece of a self-join. */
+#ifndef FACEVEC_ENGINE_SERVE_JOB_H
+#define FACEVEC_ENGINE_SERVE_JOB_H
+
+#include "engine/serve/client.h"
+#include "engine/pass/pass.h"
+
+/* Past this many candidates a job replies with what it has, and the client asks for the rest. */
+#define REPLY_CANDIDATES ((size_t) 1 << 20)
+
+typedef struct Job Job;
+
+typedef struct JobKind
+{
+	/* Adds the next `count` probes to the pass. */
+	void (*ask)(Job *job, Pass *pass, uint32_t count);
+
+	/* Takes the answer to probe `answered`, and may lower `probes` to end early. */
+	Status (*take)(Job *job, const Pass *pass, uint32_t index);
+
+	void (*reply)(Job *job, const Pass *pass);
+	void (*free)(Job *job);
+} JobKind;
+
+struct Job
+{
+	const JobKind *kind;
+	Client *client;
+	CacheKey key;
+	uint64_t stamp;
+	uint64_t coding; /* the store's, if the probes are its records; else 0 */
+	Metric metric;
+	uint32_t probes;
+	uint32_t answered;
+	uint32_t widest; /* probes in a pass; lowered when their answers do not fit */
+	bool shareable;  /* small enough to join others' passes */
+	TAILQ_ENTRY(Job) in_queue;
+};
+
+/* The probes stay in the client's buffer until the reply. */
+extern Job *search_job(Client *client, const SearchRequest *request, const void *probes);
+
+/* NULL if the client has been refused. */
+extern Job *pairs_job(Client *client, const PairsRequest *request);
+extern void pairs_scrub(void);
+
+#endif

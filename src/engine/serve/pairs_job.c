@@ -1,0 +1,183 @@
+/*
+ * A piece of a self-join: the rows of some blocks are the probes, decoded from their own codes.
+ * Pieces are named by block and not by slot, because a refresh between two of them moves rows
+ * between slots.
+ */
+#include <stdlib.h>
+
+#include "engine/serve/job.h"
+
+#define FEWEST_PIECE_ROWS 256
+
+/* Passed from one piece to the next, which saves zeroing it each time. */
+static Scratch spare_records;
+
+typedef struct PairsJob
+{
+	Job job;
+	double max_distance;
+	uint32_t next_block;
+	RowId *rows; /* of the probes, by block */
+	Scratch records;
+	size_t record_bytes;
+	CandidateList candidates;
+	CandidatePair *pairs;
+	size_t pair_count;
+	size_t pair_capacity;
+} PairsJob;
+
+static void
+ask(Job *job, Pass *pass, uint32_t count)
+{
+	const PairsJob *join = (PairsJob *) job;
+
+	if (count > 0)
+		pass->first_slot =
+			rowmap_first_slot_from(&pass->gallery->map, join->rows[job->answered] >> 16 << 16);
+	for (size_t p = job->answered; p < job->answered + count; p++)
+		pass->questions[pass->count++] = (Question){
+			.record = (const uint8_t *) join->records.memory + p * join->record_bytes,
+			.want = WANT_ALL,
+			.max_distance = join->max_distance,
+		};
+}
+
+static Status
+take(Job *job, const Pass *pass, uint32_t index)
+{
+	PairsJob *join = (PairsJob *) job;
+	RowId row = join->rows[job->answered];
+	uint32_t next = job->answered + 1;
+	double rest_bound;
+
+	join->candidates.count = 0;
+	if (!pass_answer(pass, index, &join->candidates, &rest_bound) ||
+	    join->pair_count + join->candidates.count > MAX_PASS_CANDIDATES)
+		return STATUS_TOO_LARGE;
+
+	join->pairs = reserve(join->pairs, &join->pair_capacity,
+	                      join->pair_count + join->candidates.count, sizeof(CandidatePair));
+	for (size_t i = 0; i < join->candidates.count; i++)
+		if (join->candidates.items[i].row > row)
+			join->pairs[join->pair_count++] = (CandidatePair){row, join->candidates.items[i].row};
+
+	if (join->pair_count > REPLY_CANDIDATES && next < job->probes &&
+	    join->rows[next] >> 16 != row >> 16)
+	{
+		job->probes = next;
+		join->next_block = join->rows[next] >> 16;
+	}
+	return STATUS_SUCCESS;
+}
+
+static int
+compare_pairs(const void *left, const void *right)
+{
+	const CandidatePair *x = left, *y = right;
+	return x->a != y->a ? (x->a > y->a) - (x->a < y->a) : (x->b > y->b) - (x->b < y->b);
+}
+
+static void
+reply(Job *job, const Pass *pass)
+{
+	PairsJob *join = (PairsJob *) job;
+	PairsReply *header =
+		client_reply_buffer(job->client, sizeof *header + join->pair_count * sizeof(CandidatePair));
+	size_t count = 0;
+
+	if (!header)
+		return;
+	if (join->pair_count > 1)
+		qsort(join->pairs, join->pair_count, sizeof(CandidatePair), compare_pairs);
+
+	CandidatePair *pairs = (CandidatePair *) (header + 1);
+	for (size_t i = 0; i < join->pair_count; i++)
+		if (i == 0 || compare_pairs(&join->pairs[i], &join->pairs[i - 1]) != 0)
+			pairs[count++] = join->pairs[i];
+	*header = (PairsReply){count, job->probes, pass->gallery->map.row_count, join->next_block,
+	                       pass->on_gpu};
+	client_reply(job->client, sizeof *header + count * sizeof(CandidatePair));
+}
+
+static void
+free_join(Job *job)
+{
+	PairsJob *join = (PairsJob *) job;
+
+	scratch_free(&spare_records);
+	spare_records = join->records;
+	free(join->rows);
+	free(join->candidates.items);
+	free(join->pairs);
+	free(join);
+}
+
+/* Takes whole blocks, as many as fill one pass. */
+static SlotList
+choose_probes(const Gallery *gallery, uint32_t first_block, uint32_t *next_block)
+{
+	size_t most = MAX(pass_width(gallery, false), FEWEST_PIECE_ROWS);
+	SlotList slots = {0};
+
+	for (*next_block = first_block; *next_block < gallery->map.blocks_used; ++*next_block)
+	{
+		size_t before = slots.count;
+		rowmap_block_slots(&gallery->map, *next_block, &slots);
+		if (slots.count > most && before > 0)
+		{
+			slots.count = before;
+			return slots;
+		}
+	}
+	*next_block = NO_MORE_BLOCKS;
+	return slots;
+}
+
+Job *
+pairs_job(Client *client, const PairsRequest *request)
+{
+	static const JobKind kind = {ask, take, reply, free_join};
+	Gallery *gallery = gallery_fresh(&request->key, request->stamp);
+
+	if (!gallery)
+	{
+		client_report(client, STATUS_STALE);
+		return NULL;
+	}
+
+	PairsJob *join = allocate_zeroed(1, sizeof(PairsJob));
+	SlotList slots = choose_probes(gallery, request->first_block, &join->next_block);
+	join->job = (Job){
+		.kind = &kind,
+		.client = client,
+		.key = request->key,
+		.stamp = request->stamp,
+		.coding = gallery->store.coding,
+		.metric = request->metric,
+		.probes = slots.count,
+		.widest = MAX_PASS_PROBES,
+	};
+	join->max_distance = request->max_distance;
+	join->record_bytes = gallery->store.layout.record_bytes;
+	join->records = spare_records;
+	spare_records = (Scratch){0};
+	join->rows = allocate_zeroed(slots.count, sizeof(RowId));
+	for (size_t i = 0; i < slots.count; i++)
+		join->rows[i] = rowmap_row(&gallery->map, slots.items[i]);
+
+	uint8_t *records = scratch_take(&join->records, slots.count * join->record_bytes);
+	Status status =
+		store_transfer(&gallery->store, &(Transfer){TO_HOST, slots.items, slots.count, records});
+	free(slots.items);
+	if (status == STATUS_SUCCESS)
+		return &join->job;
+	client_report(client, status);
+	free_join(&join->job);
+	return NULL;
+}
+
+void
+pairs_scrub(void)
+{
+	scratch_scrub(&spare_records);
+}

@@ -1,0 +1,240 @@
+#include "imaging/job.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <poll.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define MAX_BLOCKS 16
+#define GPU_BACK_END_SUFFIX "-cuda.so"
+/* A backend has its images ready before it starts a job, so only a stopped one is this slow. */
+#define LONGEST_SILENCE_MS 30000
+
+typedef struct Device
+{
+	const Algebra *algebra;
+	const char *limit_name;
+	size_t limit;
+	size_t used;
+} Device;
+
+typedef struct Block
+{
+	Device *device;
+	void *memory;
+	size_t bytes;
+} Block;
+
+const Algebra *algebra;
+
+static const JobCalls calls = {job_take, job_give_back, job_fail};
+static const char *program_path;
+static ServiceSettings settings;
+static Device cpu = {.limit_name = "facevec.cpu_memory_limit"};
+static Device gpu = {.limit_name = "facevec.gpu_memory_limit"};
+
+static struct
+{
+	Channel *channel;
+	Device *device;
+	Block blocks[MAX_BLOCKS];
+	double seconds[STAGE_COUNT];
+	double charged_until;
+	jmp_buf failure;
+	Status status;
+	char reason[256];
+} job;
+
+void
+jobs_init(const char *program, ServiceSettings service_settings)
+{
+	program_path = program;
+	settings = service_settings;
+	cpu.algebra = open_cpu_algebra(&calls, settings.cpu_threads);
+	cpu.limit = settings.cpu_memory_limit;
+}
+
+/* Loaded on first use, so that a host without cuBLAS or cuSOLVER still trains on its CPU. */
+static const char *
+why_no_gpu(void)
+{
+	const char *reason = NULL;
+	char path[PATH_MAX];
+
+	if (gpu.algebra)
+		return NULL;
+	if (settings.gpu_count == 0)
+		return "facevec.gpus names no device";
+	snprintf(path, sizeof path, "%s" GPU_BACK_END_SUFFIX, program_path);
+
+	void *library = dlopen(path, RTLD_NOW);
+	OpenGpuAlgebra *open = library ? (OpenGpuAlgebra *) dlsym(library, OPEN_GPU_ALGEBRA) : NULL;
+
+	if (!open)
+		return dlerror();
+	gpu.algebra = open(&calls, settings.gpu_count < 0 ? 0 : settings.gpus[0], &reason);
+	if (!gpu.algebra)
+		return reason;
+	gpu.limit = settings.gpu_memory_limit < 0 ? gpu.algebra->default_memory_limit()
+	                                          : (size_t) settings.gpu_memory_limit;
+	return NULL;
+}
+
+static double
+now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+void
+job_place(Placement placement)
+{
+	const char *no_gpu = placement == PLACE_CPU ? "" : why_no_gpu();
+
+	if (no_gpu && placement == PLACE_GPU)
+		job_fail(STATUS_NO_DEVICE, "%s", no_gpu);
+	job.device = no_gpu ? &cpu : &gpu;
+	job.charged_until = now();
+	algebra = job.device->algebra;
+}
+
+void
+job_fail(Status status, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): misreported in a run on many files */
+	vsnprintf(job.reason, sizeof job.reason, format, arguments);
+	va_end(arguments);
+	job.status = status;
+	longjmp(job.failure, 1);
+}
+
+static Block *
+find_block(const void *memory)
+{
+	for (Block *block = job.blocks; block < job.blocks + MAX_BLOCKS; block++)
+		if (block->memory == memory)
+			return block;
+	abort();
+}
+
+static void *
+take_from(Device *device, size_t bytes)
+{
+	Block *block = find_block(NULL);
+	size_t needed_mb = ((device->used + bytes) >> 20) + 1;
+
+	if (bytes > device->limit - device->used)
+		job_fail(STATUS_NO_MEMORY, "at least %zu MB are needed, and %s allows %zu MB", needed_mb,
+		         device->limit_name, device->limit >> 20);
+	*block = (Block){device, device->algebra->allocate(bytes), bytes};
+	if (!block->memory)
+		job_fail(STATUS_NO_MEMORY, "at least %zu MB are needed, and less is free", needed_mb);
+	device->used += bytes;
+	return block->memory;
+}
+
+void *
+job_take(size_t bytes)
+{
+	return take_from(job.device, bytes);
+}
+
+Matrix
+job_take_matrix(int rows, int columns)
+{
+	return (Matrix){job_take(sizeof(float) * rows * columns), rows, columns};
+}
+
+void *
+job_take_on_host(size_t bytes)
+{
+	return take_from(&cpu, bytes);
+}
+
+void
+job_give_back(void *memory)
+{
+	Block *block = find_block(memory);
+
+	block->device->algebra->release(memory, block->bytes);
+	block->device->used -= block->bytes;
+	block->memory = NULL;
+}
+
+void
+job_charge(Stage stage)
+{
+	double since = job.charged_until;
+
+	algebra->wait();
+	job.charged_until = now();
+	job.seconds[stage] += job.charged_until - since;
+}
+
+double
+job_seconds(Stage stage)
+{
+	return job.seconds[stage];
+}
+
+void *
+job_reply_buffer(size_t length)
+{
+	if (!channel_reserve(job.channel, length))
+		job_fail(STATUS_NO_MEMORY, "there is no memory for the reply");
+	return job.channel->buffer;
+}
+
+void
+job_reply(size_t length)
+{
+	if (!channel_send(job.channel, STATUS_SUCCESS, length))
+		job_fail(STATUS_NO_SERVICE, "the client went away");
+}
+
+Message
+job_receive(void)
+{
+	struct pollfd client = {.fd = job.channel->socket, .events = POLLIN};
+	Message message;
+
+	if (poll(&client, 1, LONGEST_SILENCE_MS) != 1 ||
+	    channel_receive(job.channel, &message) != ARRIVAL_MESSAGE)
+		job_fail(STATUS_NO_SERVICE, "the client went away");
+	return message;
+}
+
+bool
+job_run(void (*run)(Channel *, Message), Channel *channel, Message request)
+{
+	memset(&job, 0, sizeof job);
+	job.channel = channel;
+	if (setjmp(job.failure) == 0)
+		run(channel, request);
+
+	for (Block *block = job.blocks; block < job.blocks + MAX_BLOCKS; block++)
+		if (block->memory)
+			job_give_back(block->memory);
+
+	bool usable = job.status == STATUS_SUCCESS || (job.status != STATUS_NO_SERVICE &&
+	                                               channel_refuse(channel, job.status, job.reason));
+
+	/* A CUDA context does not recover from a fault. */
+	if (job.status == STATUS_FAILED)
+	{
+		fprintf(stderr, "facevec-trainer: %s\n", job.reason);
+		_Exit(EXIT_FAILURE);
+	}
+	return usable;
+}
