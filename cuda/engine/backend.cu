@@ -36,23 +36,23 @@ gpu_wait(Gpu *gpu)
 	return status_of(error ? error : cudaStreamSynchronize(gpu->launcher.stream));
 }
 
-typedef struct Copy
+typedef struct ByteCopy
 {
 	char *target;
 	const char *source;
-} Copy;
+} ByteCopy;
 
 static void
 copy_piece(void *context, size_t begin, size_t end)
 {
-	const Copy *copy = (const Copy *) context;
+	const ByteCopy *copy = (const ByteCopy *) context;
 	memcpy(copy->target + begin, copy->source + begin, end - begin);
 }
 
 void
 copy_in_parallel(void *target, const void *source, size_t bytes)
 {
-	Copy copy = {(char *) target, (const char *) source};
+	ByteCopy copy = {(char *) target, (const char *) source};
 	parallel_for(bytes, COPY_PIECE, copy_piece, &copy);
 }
 

@@ -17,15 +17,15 @@
 
 typedef int32_t LaneDots[LANE_ROWS][LANE_PROBES];
 
-typedef enum Format
+typedef enum CodeFormat
 {
 	FORMAT_NIBBLES, /* one plane of nibbles */
 	FORMAT_JOINED,  /* the high and the low plane, joined into bytes */
 	FORMAT_BYTES,   /* the sketch */
-} Format;
+} CodeFormat;
 
 DEVICE Plane
-codes_plane(Format format)
+codes_plane(CodeFormat format)
 {
 	return format == FORMAT_BYTES ? PLANE_SKETCH : PLANE_HIGH;
 }
@@ -84,7 +84,7 @@ multiply_chunk(LaneDots dots, const uint4 rows[LANE_ROWS], uint4 probe)
 		             make_uint2(rows[r + 1].z, rows[r + 1].w), make_uint2(probe.z, probe.w));
 }
 
-template <Format FORMAT>
+template <CodeFormat FORMAT>
 DEVICE uint32_t
 unpack_word(uint32_t word, uint32_t low, bool upper)
 {
@@ -127,7 +127,7 @@ tile_bytes(const Plan *plan, Tile tile, Plane plane)
 #define HALVES(format) ((format) == FORMAT_BYTES ? 1 : 2)
 
 /* Reads `CHUNKS` chunks from `first` on, with all their loads in flight at once. */
-template <Format FORMAT, int CHUNKS>
+template <CodeFormat FORMAT, int CHUNKS>
 DEVICE void
 read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint32_t width,
               uint32_t first)
@@ -160,7 +160,7 @@ read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint3
 }
 
 /* `codes` points at the lane's bytes of the first group. */
-template <Format FORMAT, int GROUPS, int CHUNKS>
+template <CodeFormat FORMAT, int GROUPS, int CHUNKS>
 DEVICE void
 add_chunks(LaneDots dots[GROUPS], const LaneBytes *bytes, uint32_t width, uint32_t first,
            const uint4 *codes)
@@ -181,7 +181,7 @@ add_chunks(LaneDots dots[GROUPS], const LaneBytes *bytes, uint32_t width, uint32
 }
 
 /* Adds the products of the warp's rows, of any width, with the block's probes. */
-template <Format FORMAT, int GROUPS>
+template <CodeFormat FORMAT, int GROUPS>
 DEVICE void
 add_dots(LaneDots dots[GROUPS], const Plan *plan, LaneBytes bytes)
 {

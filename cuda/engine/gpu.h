@@ -38,7 +38,7 @@ extern Status buffer_take(Gpu *gpu, Buffer *buffer, size_t bytes);
 extern void copy_in_parallel(void *target, const void *source, size_t bytes);
 
 extern Status gpu_transfer(void *context, const Shard *shard, const Transfer *transfer);
-extern Status gpu_begin_search(void *context, const Search *search);
-extern Status gpu_finish_search(void *context, const Search *search);
+extern Status gpu_begin_search(void *context, const ShardSearch *search);
+extern Status gpu_finish_search(void *context, const ShardSearch *search);
 
 #endif

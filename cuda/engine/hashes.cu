@@ -1,4 +1,4 @@
-/* Seed and scan for galleries of 64-bit hashes. */
+/* Sample and scan for caches of 64-bit hashes. */
 #include "engine/kernel.cuh"
 
 #define LANE_HASHES (HASH_TILE_ROWS / WARP)
@@ -28,7 +28,7 @@ read_hashes(uint64_t hashes[LANE_HASHES], Tile tile)
 	}
 }
 
-template <bool SEEDING>
+template <bool SAMPLING>
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	scan_hashes(const __grid_constant__ Plan plan, Tiles tiles)
@@ -66,11 +66,11 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 				best = min(best, distance * HASH_TILE_ROWS + lane_row(h));
 				survivors |= (distance <= thresholds[p]) << h;
 			}
-			for (int lanes = 1; SEEDING && lanes < WARP; lanes *= 2)
+			for (int lanes = 1; SAMPLING && lanes < WARP; lanes *= 2)
 				best = min(best, __shfl_xor_sync(ALL_LANES, best, lanes));
-			if (SEEDING && threadIdx.x % WARP == 0)
+			if (SAMPLING && threadIdx.x % WARP == 0)
 				list_of(&plan, first + p)[index].slot = first_slot + best % HASH_TILE_ROWS;
-			for (; !SEEDING && survivors; survivors &= survivors - 1)
+			for (; !SAMPLING && survivors; survivors &= survivors - 1)
 				list_row(&plan, first + p, first_slot + lane_row(__ffs(survivors) - 1));
 		}
 	}
@@ -84,7 +84,7 @@ hash_grid(const Launcher *launcher, const Plan *plan, Tiles tiles)
 }
 
 void
-launch_hash_seed(const Launcher *launcher, const Plan *plan, Tiles tiles)
+launch_hash_sample(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
 	launch(launcher, scan_hashes<true>, hash_grid(launcher, plan, tiles), SCAN_THREADS, plan,
 	       tiles);

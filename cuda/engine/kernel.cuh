@@ -86,7 +86,7 @@ chunk_step(uint32_t width)
 }
 
 DEVICE uint8_t *
-stored_byte(const Layout *layout, const Span *span, Plane plane, uint32_t row, uint32_t at)
+stored_byte(const CodeLayout *layout, const Span *span, Plane plane, uint32_t row, uint32_t at)
 {
 	uint32_t width = layout->width[plane], in_tile = row % VECTOR_TILE_ROWS;
 	return plane_row(layout, span, plane, row - in_tile) +

@@ -1,12 +1,12 @@
 /*
  * A search on the GPU, which never writes out a score for each row.
  *
- *   seed     takes the most promising row of each tile in a sample
- *   settle   bounds the listed rows from their finest codes, lowers the probe's threshold to the
+ *   sample   takes the most promising row of each tile, for some of the tiles
+ *   refine   bounds the listed rows from their finest codes, lowers the probe's threshold to the
  *            `want`-th smallest upper bound, and keeps the rows within it
  *   scan     lists the rows of some tiles whose lower bound is within the threshold
  *
- * A search is seed, settle, and then scan and settle over ever larger shares of the tiles. Every
+ * A search is sample, refine, and then scan and refine over ever larger shares of the tiles. Every
  * threshold is proven by `want` real rows, so a poor sample costs time and never a row.
  */
 #ifndef FACEVEC_CUDA_PLAN_H
@@ -16,7 +16,7 @@
 
 extern "C"
 {
-#include "engine/pass/backend.h"
+#include "engine/backend/backend.h"
 }
 
 #define WARP 32
@@ -31,7 +31,7 @@ typedef struct ProbeState
 	float threshold;
 	uint32_t count;   /* rows listed; may pass the capacity, and the rest are lost */
 	uint32_t refined; /* rows at the list's start that have their bounds */
-	uint32_t arrived; /* blocks of settle that have done their part */
+	uint32_t arrived; /* blocks of refine that have done their part */
 	uint32_t longest; /* the highest count so far */
 } ProbeState;
 
@@ -41,7 +41,7 @@ typedef struct Plan
 	Shard shard;
 	Metric metric;
 	uint32_t probe_count;
-	const Probe *probes;
+	const PreparedProbe *probes;
 	bool sketched;       /* scan the sketch, else the nibbles */
 	const int8_t *codes; /* [probe groups][code_bytes / CHUNK_BYTES][PROBE_GROUP][CHUNK_BYTES] */
 	uint32_t code_bytes;
@@ -50,7 +50,7 @@ typedef struct Plan
 	Refined *lists; /* [probe_count][capacity] */
 	uint32_t capacity;
 
-	/* In the host's memory: the last settle writes each state, and the start of each list. */
+	/* In the host's memory: the last refine writes each state, and the start of each list. */
 	ProbeState *final_states;
 	Refined *final_lists; /* [probe_count][final_capacity] */
 	uint32_t final_capacity;
@@ -65,12 +65,12 @@ typedef struct Tiles
 	bool backwards; /* every other search: it then starts on what the last left in the L2 cache */
 } Tiles;
 
-typedef enum Settling
+typedef enum Selection
 {
-	SETTLE_SEEDS, /* keep only the threshold: a scan will come to these rows again */
-	SETTLE_PART,
-	SETTLE_LAST,
-} Settling;
+	SELECT_THRESHOLD, /* keep only the threshold: a scan will come to these rows again */
+	SELECT_ROWS,
+	SELECT_FINAL_ROWS,
+} Selection;
 
 typedef struct Launcher
 {
@@ -82,12 +82,13 @@ typedef struct Launcher
 /* Whether the code for the current device has await_earlier_kernel() in it. */
 extern bool kernels_can_overlap(void);
 
-/* A seed writes entry i of each list for the i-th tile; the states must count them already. */
-extern void launch_vector_seed(const Launcher *launcher, const Plan *plan, Tiles tiles);
+/* A sample writes entry i of each list for the i-th tile; the states must count them already. */
+extern void launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_scan_for_few(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_scan_for_many(const Launcher *launcher, const Plan *plan, Tiles tiles);
-extern void launch_hash_seed(const Launcher *launcher, const Plan *plan, Tiles tiles);
+extern void launch_hash_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_hash_scan(const Launcher *launcher, const Plan *plan, Tiles tiles);
-extern void launch_settle(const Launcher *launcher, const Plan *plan, Settling settling);
+extern void launch_refine_and_select(const Launcher *launcher, const Plan *plan,
+                                     Selection selection);
 
 #endif

@@ -1,20 +1,20 @@
 /* The scan for a few probes, which is bound by bytes. */
-#include "engine/screen.cuh"
+#include "engine/prune.cuh"
 
 #define RESIDENT_BLOCKS 5
 
 /* Rows that the high plane left, until a warp has a tile's worth of them. */
 #define WAITING_ROWS (2 * VECTOR_TILE_ROWS)
 
-typedef struct Waiting
+typedef struct WaitingRows
 {
 	uint32_t slots[WAITING_ROWS];
 	int2 dots[WAITING_ROWS][PROBE_GROUP / LANE_PROBES]; /* as each of a row's lanes had them */
-} Waiting;
+} WaitingRows;
 
 /* Adds the low plane to `count` waiting rows from `first` on, and lists those that remain. */
 DEVICE void
-finish_waiting(const Plan *plan, const Waiting *waiting, uint32_t first, uint32_t count,
+finish_waiting(const Plan *plan, const WaitingRows *waiting, uint32_t first, uint32_t count,
                const ScanProbe coarse[LANE_PROBES], const ScanProbe full[LANE_PROBES])
 {
 	LaneRows stored;
@@ -40,7 +40,7 @@ finish_waiting(const Plan *plan, const Waiting *waiting, uint32_t first, uint32_
 	}
 	add_dots<FORMAT_NIBBLES, 1>(dots, plan, bytes);
 	terms_of(rows, plan, &stored);
-	FOR_EACH_BIT(bit, screen(dots[0], rows, full))
+	FOR_EACH_BIT(bit, prune_by_key(dots[0], rows, full))
 		if (lane_row(bit % LANE_ROWS) < count)
 			list_row(plan, lane_probe(blockIdx.x, bit / LANE_ROWS),
 			         waiting->slots[(first + lane_row(bit % LANE_ROWS)) % WAITING_ROWS]);
@@ -53,8 +53,8 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	scan_progressively(const __grid_constant__ Plan plan, Tiles tiles)
 {
 	__shared__ ScanProbe all_coarse[PROBE_GROUP], all_full[PROBE_GROUP];
-	__shared__ Waiting all_waiting[SCAN_WARPS];
-	Waiting *waiting = &all_waiting[threadIdx.x / WARP];
+	__shared__ WaitingRows all_waiting[SCAN_WARPS];
+	WaitingRows *waiting = &all_waiting[threadIdx.x / WARP];
 	const ScanProbe *coarse = all_coarse + lane_probe(0, 0), *full = all_full + lane_probe(0, 0);
 	uint32_t arrived = 0, finished = 0;
 
@@ -74,7 +74,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 		start_dots(dots[0], coarse);
 		add_dots<FORMAT_NIBBLES, 1>(dots, &plan, tile_bytes(&plan, tile, PLANE_HIGH));
 		terms_of(rows, &plan, &stored);
-		uint32_t survivors = screen(dots[0], rows, coarse);
+		uint32_t survivors = prune_by_key(dots[0], rows, coarse);
 
 		/* Four lanes share a row; the first of them stands for it in the ballot. */
 		survivors |= survivors >> LANE_ROWS;

@@ -1,6 +1,6 @@
 /* Scans in one step, of the sketch or of all 8 bits: matrix products that select in the epilogue.
  */
-#include "engine/screen.cuh"
+#include "engine/prune.cuh"
 
 /* For a block's probes. Every card allows this much. */
 #define SHARED_BYTES (40 << 10)
@@ -12,11 +12,11 @@
 /* Groups of probes whose chains of matrix instructions hide each other's latency. */
 #define TOGETHER 2
 
-typedef struct Share
+typedef struct BlockWork
 {
 	Tiles tiles;
 	uint32_t groups; /* of probes, for each block */
-} Share;
+} BlockWork;
 
 template <int OPERANDS, bool COSINE>
 DEVICE void
@@ -24,12 +24,12 @@ meet_probes(const Plan *plan, Tile tile, const uint4 operands[OPERANDS][LANE_ROW
             const RowTerms rows[LANE_ROWS], const uint4 *codes, const ScanProbe probes[],
             uint32_t groups)
 {
-	float spread = 0, loss = 0;
+	float centred_norm = 0, loss = 0;
 
 #pragma unroll
 	for (int r = 0; r < LANE_ROWS; r++)
 	{
-		spread = fmaxf(spread, rows[r].spread);
+		centred_norm = fmaxf(centred_norm, rows[r].centred_norm);
 		loss = fmaxf(loss, rows[r].loss);
 	}
 	codes += threadIdx.x % WARP;
@@ -50,9 +50,9 @@ meet_probes(const Plan *plan, Tile tile, const uint4 operands[OPERANDS][LANE_ROW
 				multiply_chunk(dots[t], operands[o], codes[((g + t) * OPERANDS + o) * WARP]);
 #pragma unroll
 		for (int t = 0; t < TOGETHER; t++)
-			survivors[t] =
-				COSINE ? screen_chords(dots[t], rows, spread, loss, probes + (g + t) * PROBE_GROUP)
-					   : screen(dots[t], rows, probes + (g + t) * PROBE_GROUP);
+			survivors[t] = COSINE ? prune_by_chord(dots[t], rows, centred_norm, loss,
+			                                       probes + (g + t) * PROBE_GROUP)
+			                      : prune_by_key(dots[t], rows, probes + (g + t) * PROBE_GROUP);
 #pragma unroll
 		for (int t = 0; t < TOGETHER; t++)
 			list_survivors(plan, tile, blockIdx.x * groups + g + t, survivors[t]);
@@ -60,10 +60,10 @@ meet_probes(const Plan *plan, Tile tile, const uint4 operands[OPERANDS][LANE_ROW
 }
 
 /* A warp holds its tile in registers, and the probes pass by from shared memory. */
-template <Format FORMAT, int CHUNKS>
+template <CodeFormat FORMAT, int CHUNKS>
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
-	scan_held_rows(const __grid_constant__ Plan plan, Share share)
+	scan_held_rows(const __grid_constant__ Plan plan, BlockWork share)
 {
 	const int count = HALVES(FORMAT) * CHUNKS;
 	extern __shared__ uint4 codes[];
@@ -123,11 +123,11 @@ __launch_bounds__(SCAN_THREADS, WIDE_RESIDENT_BLOCKS)
 #pragma unroll
 		for (int g = 0; g < WIDEST_PRODUCT; g++)
 			list_survivors(&plan, tile, blockIdx.x * WIDEST_PRODUCT + g,
-			               screen(dots[g], rows, probes + lane_probe(g, 0)));
+			               prune_by_key(dots[g], rows, probes + lane_probe(g, 0)));
 	}
 }
 
-template <Format FORMAT, int CHUNKS>
+template <CodeFormat FORMAT, int CHUNKS>
 static void
 launch_held_rows(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
@@ -136,7 +136,7 @@ launch_held_rows(const Launcher *launcher, const Plan *plan, Tiles tiles)
 	uint32_t resident = RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS);
 	uint32_t most = SHARED_BYTES / group_bytes / TOGETHER * TOGETHER;
 	uint32_t blocks = (all_groups + most - 1) / most;
-	Share share = {tiles, (uint32_t) round_up((all_groups + blocks - 1) / blocks, TOGETHER)};
+	BlockWork share = {tiles, (uint32_t) round_up((all_groups + blocks - 1) / blocks, TOGETHER)};
 
 	launch(launcher, scan_held_rows<FORMAT, CHUNKS>,
 	       grid_over(launcher, plan, tiles, share.groups, resident), SCAN_THREADS, plan, share,

@@ -8,12 +8,12 @@ extern "C"
 #include "engine/base/pool.h"
 }
 
-/* Up to this many rows are all bounded from their finest codes, with no seed. */
-#define UNSEEDED_ROWS 4096
+/* Up to this many rows are all bounded from their finest codes, with no sample. */
+#define UNSAMPLED_ROWS 4096
 
-/* A seed of this many tiles costs about one wave of warps. */
-#define SEED_TILES 2048
-#define FEWEST_SEED_TILES 256
+/* A sample of this many tiles costs about one wave of warps. */
+#define SAMPLE_TILES 2048
+#define FEWEST_SAMPLE_TILES 256
 
 /*
  * A scan covers at most this many times the rows that its threshold came from. Each step costs two
@@ -33,7 +33,7 @@ extern "C"
 
 typedef struct Schedule
 {
-	uint32_t seed_tiles; /* 0: no seed */
+	uint32_t sample_tiles; /* 0: no sample */
 	uint32_t growth;
 	uint32_t scans;
 	uint32_t capacity;
@@ -47,13 +47,13 @@ rows_of(const Shard *shard)
 
 /* A list this long that overflows is over its collector's quota, or holds the whole shard. */
 static uint32_t
-longest_list(const Search *search)
+longest_list(const ShardSearch *search)
 {
-	return MIN(rows_of(&search->shard), search->collectors[0].quota + UNSEEDED_ROWS);
+	return MIN(rows_of(&search->shard), search->collectors[0].quota + UNSAMPLED_ROWS);
 }
 
 static Schedule
-schedule_for(const Search *search)
+schedule_for(const ShardSearch *search)
 {
 	const ProbeSet *set = search->probes;
 	uint32_t tiles = search->shard.tiles, rows = rows_of(&search->shard);
@@ -64,15 +64,15 @@ schedule_for(const Search *search)
 	for (uint32_t p = 0; p < set->count; p++)
 		if (set->probes[p].want < rows)
 			want = MAX(want, set->probes[p].want);
-	if (want > 0 && (rows <= UNSEEDED_ROWS / set->count || 2 * want > tiles))
+	if (want > 0 && (rows <= UNSAMPLED_ROWS / set->count || 2 * want > tiles))
 		schedule.capacity = rows;
 	else if (want > 0)
 	{
 		bool few = set->count <= PROBE_GROUP;
-		double sample = MAX(few ? SEED_TILES : FEWEST_SEED_TILES, 4 * want);
+		double sample = MAX(few ? SAMPLE_TILES : FEWEST_SAMPLE_TILES, 4 * want);
 		double ratio = tiles / (sample = MIN(sample, tiles));
 
-		schedule.seed_tiles = (uint32_t) sample;
+		schedule.sample_tiles = (uint32_t) sample;
 		schedule.scans = (uint32_t) ceil(log(ratio) / log(few ? GROWTH_FOR_FEW : GROWTH_FOR_MANY));
 		schedule.scans = MIN(MAX(schedule.scans, 1), MOST_SCANS);
 		schedule.growth = (uint32_t) ceil(pow(ratio, 1.0 / schedule.scans));
@@ -80,7 +80,7 @@ schedule_for(const Search *search)
 			(uint32_t) MIN(MAX(MAX(roomy, sample), LIST_FACTOR * want * schedule.growth), rows);
 	}
 	schedule.capacity = MIN(schedule.capacity, longest_list(search));
-	schedule.seed_tiles = MIN(schedule.seed_tiles, schedule.capacity);
+	schedule.sample_tiles = MIN(schedule.sample_tiles, schedule.capacity);
 	return schedule;
 }
 
@@ -92,7 +92,7 @@ typedef struct Inputs
 
 typedef struct Staging
 {
-	const Search *search;
+	const ShardSearch *search;
 	const Plan *plan;
 	Inputs at;
 	char *memory;
@@ -105,7 +105,7 @@ arrange_inputs(const Plan *plan)
 	size_t padded = round_up(count, PROBE_GROUP * (count <= PROBE_GROUP ? 1 : WIDEST_PRODUCT));
 	Inputs at = {};
 
-	at.states = count * sizeof(Probe);
+	at.states = count * sizeof(PreparedProbe);
 	at.spans = round_up(at.states + count * sizeof(ProbeState), CHUNK_BYTES);
 	at.values = round_up(at.spans + plan->shard.span_count * sizeof(Span), CHUNK_BYTES);
 	at.codes = round_up(at.values + count * 2 * plan->shard.layout.half * sizeof(float), 512);
@@ -123,7 +123,8 @@ stage_probes(void *context, size_t begin, size_t end)
 	size_t code_bytes = staging->plan->code_bytes;
 	size_t floats = 2 * (size_t) staging->plan->shard.layout.half;
 
-	memcpy((Probe *) staging->memory + begin, set->probes + begin, (end - begin) * sizeof(Probe));
+	memcpy((PreparedProbe *) staging->memory + begin, set->probes + begin,
+	       (end - begin) * sizeof(PreparedProbe));
 	memcpy((float *) (staging->memory + staging->at.values) + begin * floats,
 	       set->values + begin * floats, (end - begin) * floats * sizeof(float));
 	for (size_t p = begin; p < end; p++)
@@ -138,7 +139,7 @@ stage_probes(void *context, size_t begin, size_t end)
 
 /* Takes the buffers and points the plan at them. */
 static Status
-make_plan(Gpu *gpu, const Search *search, bool sketched, uint32_t capacity, Inputs *at)
+make_plan(Gpu *gpu, const ShardSearch *search, bool sketched, uint32_t capacity, Inputs *at)
 {
 	const ProbeSet *set = search->probes;
 	Plan *plan = &gpu->plan;
@@ -163,7 +164,7 @@ make_plan(Gpu *gpu, const Search *search, bool sketched, uint32_t capacity, Inpu
 
 	const char *work = gpu->work.memory;
 	plan->shard.spans = (const Span *) (work + at->spans);
-	plan->probes = (const Probe *) work;
+	plan->probes = (const PreparedProbe *) work;
 	plan->states = (ProbeState *) (work + at->states);
 	plan->values = (const float *) (work + at->values);
 	plan->codes = (const int8_t *) (work + at->codes);
@@ -188,17 +189,17 @@ launch_all(Gpu *gpu, Schedule schedule)
 	/* The first kernel may not overlap the fetch, as the others take the inputs to be constant. */
 	Launcher launcher = {gpu->launcher.stream, gpu->launcher.multiprocessors, false};
 	const Plan *plan = &gpu->plan;
-	bool hashes = plan->shard.layout.dims == HASH_DIMS;
+	bool hashes = plan->shard.layout.shape.element == ELEMENT_HASH;
 	bool few = plan->probe_count <= PROBE_GROUP && !plan->sketched;
 	uint32_t tiles = plan->shard.tiles;
 
 	gpu->backwards = !gpu->backwards;
-	if (schedule.seed_tiles > 0)
+	if (schedule.sample_tiles > 0)
 	{
-		Tiles sample = {tiles / schedule.seed_tiles, schedule.seed_tiles, 0};
-		(hashes ? launch_hash_seed : launch_vector_seed)(&launcher, plan, sample);
+		Tiles sample = {tiles / schedule.sample_tiles, schedule.sample_tiles, 0};
+		(hashes ? launch_hash_sample : launch_vector_sample)(&launcher, plan, sample);
 		launcher = gpu->launcher;
-		launch_settle(&launcher, plan, SETTLE_SEEDS);
+		launch_refine_and_select(&launcher, plan, SELECT_THRESHOLD);
 	}
 	for (uint32_t scan = 1; scan <= schedule.scans; scan++)
 	{
@@ -209,13 +210,14 @@ launch_all(Gpu *gpu, Schedule schedule)
 		 : few  ? launch_scan_for_few
 		        : launch_scan_for_many)(&launcher, plan, share);
 		launcher = gpu->launcher;
-		launch_settle(&launcher, plan, scan == schedule.scans ? SETTLE_LAST : SETTLE_PART);
+		launch_refine_and_select(&launcher, plan,
+		                         scan == schedule.scans ? SELECT_FINAL_ROWS : SELECT_ROWS);
 	}
 }
 
 /* With `again`, starts from the thresholds that the last run reached, and leaves out the sketch. */
 static Status
-start(Gpu *gpu, const Search *search, Schedule schedule, bool again)
+start(Gpu *gpu, const ShardSearch *search, Schedule schedule, bool again)
 {
 	bool sketched = !again && search->shard.layout.width[PLANE_SKETCH] > 0;
 	Staging staging = {search, &gpu->plan};
@@ -232,7 +234,7 @@ start(Gpu *gpu, const Search *search, Schedule schedule, bool again)
 		float threshold = collector_threshold(&search->collectors[p]);
 		threshold = again ? fminf(threshold, gpu->plan.final_states[p].threshold) : threshold;
 		((ProbeState *) (staging.memory + staging.at.states))[p] =
-			ProbeState{threshold, schedule.seed_tiles};
+			ProbeState{threshold, schedule.sample_tiles};
 	}
 	size_t words = staging.at.bytes / sizeof(uint4);
 	fetch<<<(words + FETCH_THREADS - 1) / FETCH_THREADS, FETCH_THREADS, 0, gpu->launcher.stream>>>(
@@ -242,7 +244,7 @@ start(Gpu *gpu, const Search *search, Schedule schedule, bool again)
 }
 
 Status
-gpu_begin_search(void *context, const Search *search)
+gpu_begin_search(void *context, const ShardSearch *search)
 {
 	Gpu *gpu = (Gpu *) context;
 	Status status = status_of(cudaSetDevice(gpu->number));
@@ -252,7 +254,7 @@ gpu_begin_search(void *context, const Search *search)
 
 /* Runs again, with longer lists, until none overflows or their length cannot be the cure. */
 static Status
-run_to_fit(Gpu *gpu, const Search *search)
+run_to_fit(Gpu *gpu, const ShardSearch *search)
 {
 	const Plan *plan = &gpu->plan;
 
@@ -306,7 +308,7 @@ collect_lists(void *context, size_t begin, size_t end)
 }
 
 Status
-gpu_finish_search(void *context, const Search *search)
+gpu_finish_search(void *context, const ShardSearch *search)
 {
 	Gpu *gpu = (Gpu *) context;
 	const Plan *plan = &gpu->plan;

@@ -8,7 +8,7 @@
 __global__ static void
 move_rows(const __grid_constant__ Shard shard, Transfer transfer)
 {
-	const Layout *layout = &shard.layout;
+	const CodeLayout *layout = &shard.layout;
 	size_t i = ((size_t) blockIdx.x * THREADS + threadIdx.x) / WARP;
 	const Span *span = i < transfer.count ? span_of_slot(&shard, transfer.slots[i]) : NULL;
 

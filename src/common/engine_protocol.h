@@ -5,8 +5,8 @@
  * body and, after the arrow, the body of a reply with STATUS_SUCCESS. Any other status has a short
  * message as its body, which never holds a vector's values.
  *
- * A cache is the engine's cache of one column. Its `stamp` is a WAL position: the cache holds
- * every row version that was stored before that position and is not dead to all. Stamps only
+ * A cache is the engine's compact copy of one column. Its `stamp` is a WAL position: the cache
+ * holds every row version that was stored before that position and is not dead to all. Stamps only
  * grow, and a cache that is new, emptied or evicted has stamp 0. A request names the stamp that
  * its snapshot needs and is refused as stale by a cache that has not reached it.
  */
@@ -16,10 +16,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/metric.h"
-#include "common/value.h"
+#include "common/search_protocol.h"
 
-#define MAX_PROBES_PER_REQUEST 4096
 #define MAX_PUT_BYTES (32 << 20) /* of values; about 4 MB is fastest */
 #define MAX_BLOCKS_PER_REQUEST (1 << 20)
 #define MAX_NOTES_BYTES (1 << 20)
@@ -50,31 +48,11 @@ typedef enum Status
 	STATUS_NO_SERVICE,  /* made by the client: the process cannot be started, or went away */
 } Status;
 
-/* A HOT root: block number << 16 | offset number. */
-typedef uint64_t RowId;
-
-typedef enum Placement
-{
-	PLACE_AUTO, /* GPUs first, the rest on the CPU */
-	PLACE_GPU,
-	PLACE_CPU,
-} Placement;
-
 /* For code that still counts a hash as a vector of no dimensions. */
 #define HASH_DIMS 0
 #define shape_of(dims) ((dims) == HASH_DIMS ? HASH_SHAPE : FLOAT_SHAPE(dims))
 #define dims_of(shape) ((shape).element == ELEMENT_HASH ? HASH_DIMS : (shape).dims)
 #define dims_bytes(dims) value_bytes(shape_of(dims))
-
-typedef struct CacheKey
-{
-	uint32_t database;
-	uint32_t table;
-	uint32_t column;
-	Shape shape;
-	uint32_t placement;  /* a Placement */
-	uint32_t version[7]; /* the mirror's to fill; a lease with another version empties the cache */
-} CacheKey;
 
 /*
  * Waits until no other connection holds the cache's lease. If the cache has reached `stamp`
@@ -144,79 +122,6 @@ typedef struct CommitRequest
 	uint32_t blocks;
 	uint32_t unused;
 } CommitRequest;
-
-#define WANT_ALL UINT64_MAX
-
-/* Probes are finite, and not zero under METRIC_COSINE. */
-typedef struct SearchRequest
-{
-	CacheKey key;
-	uint64_t stamp;
-	uint64_t want;       /* at least 1 */
-	double max_distance; /* inclusive; INFINITY for none */
-	uint32_t metric;
-	uint32_t probes;
-} SearchRequest;
-
-typedef struct SearchReply
-{
-	uint64_t rows_scanned; /* for each probe */
-	uint32_t
-		answered;    /* at least 1; fewer than asked when the answers are large: ask for the rest */
-	uint32_t on_gpu; /* whether a GPU holds any of the cache */
-} SearchReply;
-
-/*
- * Every cached row that is not among the candidates is farther than `rest_bound` (strictly),
- * farther than max_distance, or has no distance. INFINITY means that nothing is left to ask for.
- * Otherwise at least `want` cached rows are within `rest_bound`, so one request is enough unless
- * some of them are invisible or filtered out.
- */
-typedef struct ProbeAnswer
-{
-	uint64_t count;
-	double rest_bound;
-} ProbeAnswer;
-
-/* Sorted by bound. A root appears once for each of its versions. */
-typedef struct Candidate
-{
-	RowId row;
-	double bound;    /* at most face_distance() of that version; -INFINITY for an unbounded row */
-	uint64_t buffer; /* from its block's state; 0 if unknown */
-} Candidate;
-
-/*
- * Joins the cache with itself, a piece a request: start at block 0 and go on from `next_block`.
- * Gives every pair a < b that may be within max_distance and whose `a` is in a block from
- * first_block up to next_block.
- */
-typedef struct PairsRequest
-{
-	CacheKey key;
-	uint64_t stamp;
-	double max_distance;
-	uint32_t metric;
-	uint32_t first_block;
-} PairsRequest;
-
-#define NO_MORE_BLOCKS UINT32_MAX
-
-typedef struct PairsReply
-{
-	uint64_t count;
-	uint64_t rows_joined; /* the rows of this piece */
-	uint64_t rows_total;
-	uint32_t next_block;
-	uint32_t on_gpu;
-} PairsReply;
-
-/* Sorted by a, then b, without repeats. */
-typedef struct CandidatePair
-{
-	RowId a;
-	RowId b;
-} CandidatePair;
 
 typedef struct CacheInfo
 {

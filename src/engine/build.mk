@@ -1,6 +1,7 @@
 # facevec-engine, and the programs that test and time it without a server.
 
-ENGINE_SOURCES = $(wildcard src/engine/*/*.c cuda/engine/*.cu) src/common/channel.c
+ENGINE_SOURCES = $(wildcard src/engine/*/*.c cuda/engine/*.cu) src/common/channel.c \
+                 src/common/service/memory.c
 ENGINE_OBJECTS = $(call objects,$(ENGINE_SOURCES))
 
 $(BUILD)/obj/src/engine/%.c.o: PROGRAM_CFLAGS += -fopenmp-simd -fno-trapping-math

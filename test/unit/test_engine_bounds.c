@@ -5,9 +5,10 @@
 #include "engine/contract.h"
 #include "engine/samples.h"
 #include "engine/cpu/kernels.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 #define PICK(choices) (choices)[next_random(&state) % (sizeof(choices) / sizeof *(choices))]
+#define A_HASH 0 /* in a list of dimensions */
 #define FIRST_PROBE 1000000000
 #define MOST_VALUES 600000
 #define MOST_PRODUCTS 30000000
@@ -16,13 +17,13 @@ static uint64_t state;
 static Placement placement;
 
 static Table
-load_table(Channel *channel, Kind kind, uint32_t dims, size_t rows)
+load_table(Channel *channel, Kind kind, Shape shape, size_t rows)
 {
 	static uint32_t version;
 	Table table = {
-		{1, 1, 1, shape_of(dims), placement, {++version}}, 1, make_rows(kind, dims, 0, rows), rows};
+		{1, 1, 1, shape, placement, {++version}}, 1, make_rows(kind, shape, 0, rows), rows};
 
-	table.key.table = dims;
+	table.key.table = shape.dims;
 	CHECK(rig_load(channel, table.key, table.stamp, table.values, rows) == STATUS_SUCCESS);
 	return table;
 }
@@ -31,10 +32,9 @@ load_table(Channel *channel, Kind kind, uint32_t dims, size_t rows)
 static void *
 make_probes(const Table *table, Kind kind, uint32_t count)
 {
-	size_t size =
-		dims_of(table->key.shape) ? dims_of(table->key.shape) * sizeof(float) : sizeof(uint64_t);
+	size_t size = value_bytes(table->key.shape);
 	char *probes =
-		make_rows(kind, dims_of(table->key.shape), FIRST_PROBE + next_random(&state) % 999, count);
+		make_rows(kind, table->key.shape, FIRST_PROBE + next_random(&state) % 999, count);
 
 	for (size_t p = next_random(&state) % 2; p < count && table->rows > 0; p += 2)
 		memcpy(probes + p * size, (char *) table->values + next_random(&state) % table->rows * size,
@@ -56,8 +56,8 @@ some_distance(const Table *table, Metric metric, const void *probe, int tries)
 static void
 random_case(Channel *channel, uint64_t seed)
 {
-	static const uint32_t dimensions[] = {
-		HASH_DIMS, HASH_DIMS, 1, 2, 3, 17, 32, 33, 96, 128, 129, 256, 257, 1000, 2048, 4096, 16000};
+	static const uint32_t dimensions[] = {A_HASH, A_HASH, 1,   2,   3,    17,   32,   33,   96,
+	                                      128,    129,    256, 257, 1000, 2048, 4096, 16000};
 	static const size_t sizes[] = {0, 1, 5, 33, 300, 1000, 5000, 20000, 150000};
 	static const uint32_t batches[] = {1, 1, 2, 8, 9, 33, 70, 300};
 	static const uint64_t wants[] = {1, 2, 10, 10, 100, 4096, 1000000, WANT_ALL};
@@ -66,11 +66,12 @@ random_case(Channel *channel, uint64_t seed)
 	Kind kind = seed % KIND_COUNT;
 	uint32_t dims = PICK(dimensions);
 	size_t rows = PICK(sizes);
-	Table table = load_table(channel, kind, dims, MIN(rows, MOST_VALUES / (dims + 1)));
+	Table table = load_table(channel, kind, dims == A_HASH ? HASH_SHAPE : FLOAT_SHAPE(dims),
+	                         MIN(rows, MOST_VALUES / (dims + 1)));
 
 	for (Metric turn = METRIC_COSINE; turn <= METRIC_SCORE; turn++)
 	{
-		Metric metric = dims == HASH_DIMS ? METRIC_HAMMING : turn;
+		Metric metric = dims == A_HASH ? METRIC_HAMMING : turn;
 		uint32_t batch = PICK(batches);
 		uint32_t count = MIN(batch, MOST_PRODUCTS / (table.rows * (dims + 100) + 1) + 1);
 		uint64_t want = PICK(wants);
@@ -95,10 +96,10 @@ static void
 bounds_are_tight(Channel *channel, Kind kind, uint32_t dims, uint32_t axes)
 {
 	static const uint32_t batches[] = {1, 5, 20, 130};
-	Table table = load_table(channel, kind, dims, 17000);
+	Table table = load_table(channel, kind, FLOAT_SHAPE(dims), 17000);
 
 	snprintf(rig_case, sizeof rig_case, "tightness: kind %d, %u dimensions", kind, dims);
-	CHECK(rig_gallery(channel, dims).sketch_axes == axes);
+	CHECK(rig_cache(channel, dims).sketch_axes == axes);
 	for (Metric metric = METRIC_COSINE; metric <= METRIC_SCORE; metric++)
 	{
 		uint32_t count = batches[(metric + kind) % 4];
@@ -115,10 +116,9 @@ static void
 near_duplicates_are_told_apart(Channel *channel)
 {
 	const uint32_t dims = 96;
-	Table table = {{1, 1, 1, shape_of(dims), placement, {0}},
-	               1,
-	               make_rows(KIND_ISOTROPIC, dims, 0, 6000),
-	               6000};
+	const Shape shape = FLOAT_SHAPE(dims);
+	Table table = {
+		{1, 1, 1, shape, placement, {0}}, 1, make_rows(KIND_ISOTROPIC, shape, 0, 6000), 6000};
 	float *values = table.values;
 
 	snprintf(rig_case, sizeof rig_case, "near-duplicates");
@@ -130,17 +130,17 @@ near_duplicates_are_told_apart(Channel *channel)
 	free(values);
 }
 
-/* Joins under a sketch, which only a gallery too large for a plain join has: so it shrinks. */
+/* Joins under a sketch, which only a cache too large for a plain join has: so it shrinks. */
 static void
 sketched_pairs(Channel *channel)
 {
-	Table table = load_table(channel, KIND_LOW_RANK, 128, 17000);
+	Table table = load_table(channel, KIND_LOW_RANK, FLOAT_SHAPE(128), 17000);
 
 	snprintf(rig_case, sizeof rig_case, "pairs under a sketch");
 	table.rows = 4400;
 	CHECK(rig_lease(channel, table.key, ++table.stamp, table.rows) == STATUS_SUCCESS);
 	CHECK(rig_commit(channel, table.stamp, table.rows) == STATUS_SUCCESS);
-	CHECK(rig_gallery(channel, 128).sketch_axes == 64);
+	CHECK(rig_cache(channel, 128).sketch_axes == 64);
 	CHECK(check_pairs(channel, &table, METRIC_COSINE, 0.25) < 30000);
 	free(table.values);
 }

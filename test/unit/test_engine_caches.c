@@ -1,11 +1,11 @@
-/* How galleries change, share memory and take turns. Usage: [cpu|gpu] */
+/* How caches change, share memory and take turns. Usage: [cpu|gpu] */
 #include <math.h>
 #include <poll.h>
 #include <string.h>
 
 #include "engine/contract.h"
 #include "engine/samples.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 #define DIMS 64
 #define MEGABYTE (1 << 20)
@@ -40,8 +40,10 @@ limited_to(int64_t bytes)
 static Table
 table_of(uint32_t number, Kind kind, size_t rows)
 {
-	return (Table){
-		{1, number, 1, FLOAT_SHAPE(DIMS), placement, {0}}, 1, make_rows(kind, DIMS, 0, rows), rows};
+	return (Table){{1, number, 1, FLOAT_SHAPE(DIMS), placement, {0}},
+	               1,
+	               make_rows(kind, FLOAT_SHAPE(DIMS), 0, rows),
+	               rows};
 }
 
 static Status
@@ -73,13 +75,14 @@ test_changes(void)
 		size_t count = rows > table.rows ? rows - first : BLOCK_TUPLES;
 		float *changed = (float *) table.values + first * DIMS;
 
-		fill_rows(changed, step % 7 ? KIND_ISOTROPIC : KIND_MAGNITUDES, DIMS, step * 4000, count);
+		fill_rows(changed, step % 7 ? KIND_ISOTROPIC : KIND_MAGNITUDES, FLOAT_SHAPE(DIMS),
+		          step * 4000, count);
 		table.rows = rows;
 		table.stamp++;
 		CHECK(rig_search(&channel, request_for(&table, METRIC_L2, 1, 1, 1), changed).status ==
 		      STATUS_STALE);
 		CHECK(rig_lease(&channel, table.key, table.stamp, rows) == STATUS_SUCCESS);
-		CHECK(rig_put(&channel, DIMS, first, changed, count) == STATUS_SUCCESS);
+		CHECK(rig_put(&channel, FLOAT_SHAPE(DIMS), first, changed, count) == STATUS_SUCCESS);
 		CHECK(rig_commit(&channel, table.stamp, rows) == STATUS_SUCCESS);
 		CHECK(load(&table) == STATUS_SUCCESS);
 		check_search(&channel, &table, request_for(&table, 1 + step % 4, 2, 5, INFINITY), changed);
@@ -92,7 +95,7 @@ test_drift(void)
 {
 	Table table = table_of(1, KIND_ISOTROPIC, 8000);
 
-	begin("a gallery that drifts is fitted again", limited_to(64 * MEGABYTE));
+	begin("a cache that drifts is fitted again", limited_to(64 * MEGABYTE));
 	CHECK(load(&table) == STATUS_SUCCESS);
 	for (size_t i = 0; i < table.rows * DIMS; i++)
 		((float *) table.values)[i] += 100;
@@ -107,7 +110,7 @@ test_eviction(void)
 {
 	Table table = table_of(0, KIND_ISOTROPIC, 10000);
 
-	begin("spare planes go first, then the idlest gallery", limited_to(7 * MEGABYTE / 2));
+	begin("spare planes go first, then the idlest cache", limited_to(7 * MEGABYTE / 2));
 	for (table.key.table = 1; table.key.table <= 3; table.key.table++)
 		CHECK(load(&table) == STATUS_SUCCESS);
 	table.key.table = 1;
@@ -116,9 +119,9 @@ test_eviction(void)
 	CHECK(load(&table) == STATUS_SUCCESS);
 	table.key.table = 5;
 	CHECK(load(&table) == STATUS_SUCCESS);
-	CHECK(rig_gallery(&channel, 2).rows == 0);
+	CHECK(rig_cache(&channel, 2).rows == 0);
 	table.key.table = 1;
-	CHECK(rig_gallery(&channel, 1).spare_bytes == 0);
+	CHECK(rig_cache(&channel, 1).spare_bytes == 0);
 	check_own_rows(&table, 9);
 
 	Table huge = table_of(6, KIND_ISOTROPIC, 60000);
@@ -130,7 +133,7 @@ test_eviction(void)
 		huge.key.placement = PLACE_AUTO;
 		huge.key.table++;
 		CHECK(load(&huge) == STATUS_SUCCESS);
-		CacheInfo info = rig_gallery(&channel, huge.key.table);
+		CacheInfo info = rig_cache(&channel, huge.key.table);
 		CHECK(info.gpu_rows > 0 && info.gpu_rows < info.rows);
 		check_own_rows(&huge, 20);
 	}
@@ -152,7 +155,7 @@ test_leases(void)
 
 	begin("one refresher at a time", limited_to(MEGABYTE));
 	Channel second = rig_connect(), third = rig_connect();
-	CHECK(rig_put(&second, DIMS, 0, table.values, 8) == STATUS_STALE);
+	CHECK(rig_put(&second, FLOAT_SHAPE(DIMS), 0, table.values, 8) == STATUS_STALE);
 	CHECK(rig_lease(&second, table.key, 5, 80) == STATUS_SUCCESS);
 	rig_send(&channel, OP_LEASE, &request, sizeof request);
 	CHECK(!has_reply(&channel, 50));
@@ -221,12 +224,12 @@ test_spreading(int gpus)
 {
 	Table table = table_of(1, KIND_ISOTROPIC, 200000);
 
-	begin("a gallery is spread evenly over the GPUs", rig_settings(gpus));
+	begin("a cache is spread evenly over the GPUs", rig_settings(gpus));
 	CHECK(load(&table) == STATUS_SUCCESS);
 	check_own_rows(&table, 1);
 	check_own_rows(&table, 12);
 
-	uint64_t share = rig_gallery(&channel, 1).gpu_bytes / gpus;
+	uint64_t share = rig_cache(&channel, 1).gpu_bytes / gpus;
 	CHECK(rig_call(&channel, OP_DEVICES, NULL, 0) == STATUS_SUCCESS);
 	for (const DeviceInfo *gpu = (DeviceInfo *) channel.buffer; gpus > 0; gpu++, gpus--)
 		CHECK(gpu->is_gpu && gpu->used_bytes > share / 2 && gpu->used_bytes < share * 3 / 2);

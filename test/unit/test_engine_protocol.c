@@ -5,7 +5,7 @@
 #include "engine/contract.h"
 #include "engine/samples.h"
 #include "engine/codec/codec.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 #define ROUNDS 60000
 #define ROWS 24
@@ -20,13 +20,13 @@ below(size_t limit)
 }
 
 static size_t
-write_put(char *body, uint32_t dims)
+write_put(char *body, Shape shape)
 {
-	size_t updates_at = round_up(sizeof(PutRequest) + ROWS * dims_bytes(dims), 8);
+	size_t updates_at = round_up(sizeof(PutRequest) + ROWS * value_bytes(shape), 8);
 	BlockUpdate *updates = (BlockUpdate *) (body + updates_at);
 
 	*(PutRequest *) body = (PutRequest){3, ROWS};
-	fill_rows(body + sizeof(PutRequest), below(KIND_COUNT), dims, below(1000), ROWS);
+	fill_rows(body + sizeof(PutRequest), below(KIND_COUNT), shape, below(1000), ROWS);
 	updates[0] = (BlockUpdate){below(40), ROWS / 2, {1, 1, 0}};
 	updates[1] = (BlockUpdate){below(40), KEEP_ROWS, {1, 1, 0}};
 	updates[2] = (BlockUpdate){below(40), ROWS / 2, {1, 1, 0}};
@@ -38,7 +38,7 @@ write_put(char *body, uint32_t dims)
 static size_t
 write_request(char *body, Operation operation, CacheKey key, uint64_t stamp)
 {
-	Metric metric = dims_of(key.shape) == HASH_DIMS ? METRIC_HAMMING : METRIC_COSINE + below(4);
+	Metric metric = key.shape.element == ELEMENT_HASH ? METRIC_HAMMING : METRIC_COSINE + below(4);
 	uint32_t probes = 1 + below(12);
 
 	switch (operation)
@@ -50,14 +50,14 @@ write_request(char *body, Operation operation, CacheKey key, uint64_t stamp)
 			*(BlocksRequest *) body = (BlocksRequest){below(50), below(50)};
 			return sizeof(BlocksRequest);
 		case OP_PUT:
-			return write_put(body, dims_of(key.shape));
+			return write_put(body, key.shape);
 		case OP_COMMIT:
 			*(CommitRequest *) body = (CommitRequest){stamp, 30 + below(20), 0};
 			return sizeof(CommitRequest) + below(100);
 		case OP_SEARCH:
 			*(SearchRequest *) body = (SearchRequest){key, 1, 1 + below(20), 1.5, metric, probes};
-			fill_rows(body + sizeof(SearchRequest), below(KIND_COUNT), dims_of(key.shape),
-			          below(99), probes);
+			fill_rows(body + sizeof(SearchRequest), below(KIND_COUNT), key.shape, below(99),
+			          probes);
 			return sizeof(SearchRequest) + probes * value_bytes(key.shape);
 		case OP_PAIRS:
 			*(PairsRequest *) body = (PairsRequest){key, 1, 0.5, metric, below(45)};
@@ -86,7 +86,7 @@ damage(char *body, size_t length)
 int
 main(void)
 {
-	static const uint32_t dimensions[] = {HASH_DIMS, 1, 7, 130};
+	const Shape shapes[] = {HASH_SHAPE, FLOAT_SHAPE(1), FLOAT_SHAPE(7), FLOAT_SHAPE(130)};
 	static const Operation operations[] = {OP_LEASE,  OP_BLOCKS, OP_PUT,   OP_PUT,    OP_COMMIT,
 	                                       OP_SEARCH, OP_PAIRS,  OP_EVICT, OP_CACHES, OP_DEVICES};
 	static uint64_t body[BODY_BYTES / sizeof(uint64_t)];
@@ -99,7 +99,7 @@ main(void)
 	for (uint64_t round = 0; round < ROUNDS; round++)
 	{
 		uint32_t table = round / 10 % 4;
-		CacheKey key = {1, 1 + table, 1, shape_of(dimensions[table]), PLACE_CPU, {0}};
+		CacheKey key = {1, 1 + table, 1, shapes[table], PLACE_CPU, {0}};
 		Operation operation = below(30) ? operations[round % 10] : below(12);
 		size_t length = damage((char *) body, write_request((char *) body, operation, key, round));
 
@@ -111,8 +111,10 @@ main(void)
 	}
 	CHECK(searches > ROUNDS / 100 && outcomes[STATUS_BAD_REQUEST] > ROUNDS / 100);
 
-	Table table = {
-		{1, 99, 1, FLOAT_SHAPE(7), PLACE_CPU, {0}}, 1, make_rows(KIND_ISOTROPIC, 7, 0, 500), 500};
+	Table table = {{1, 99, 1, FLOAT_SHAPE(7), PLACE_CPU, {0}},
+	               1,
+	               make_rows(KIND_ISOTROPIC, FLOAT_SHAPE(7), 0, 500),
+	               500};
 	CHECK(rig_load(&channel, table.key, 1, table.values, table.rows) == STATUS_SUCCESS);
 	check_search(&channel, &table, request_for(&table, METRIC_L2, 5, 3, INFINITY), table.values);
 	free(table.values);

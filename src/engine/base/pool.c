@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 #define SPIN_SECONDS 100e-6
 

@@ -2,7 +2,7 @@
 #ifndef FACEVEC_ENGINE_CACHE_DEVICES_H
 #define FACEVEC_ENGINE_CACHE_DEVICES_H
 
-#include "engine/pass/backend.h"
+#include "engine/backend/backend.h"
 #include "common/service/service.h"
 
 #define MAX_DEVICES (MAX_GPUS + 1)

@@ -19,7 +19,7 @@ directions_for(size_t rows, uint32_t dims)
 	return (Directions){allocate_zeroed(bytes, 1), 0, bytes};
 }
 
-static Model
+static Codebook
 fit_to_values(const float *values, const uint16_t *offsets, size_t rows, uint32_t dims,
               size_t expected)
 {
@@ -37,32 +37,32 @@ fit_to_values(const float *values, const uint16_t *offsets, size_t rows, uint32_
 		sample.count++;
 	}
 
-	Model model = model_fit(sample.values, sample.count, dims, expected);
+	Codebook codebook = codebook_fit(sample.values, sample.count, dims, expected);
 	free_zeroed(sample.values, sample.bytes);
-	return model;
+	return codebook;
 }
 
 void
-fit_first_rows(Gallery *gallery, const void *values, const uint16_t *offsets, size_t rows,
+fit_first_rows(Cache *cache, const void *values, const uint16_t *offsets, size_t rows,
                size_t expected)
 {
-	uint32_t dims = dims_of(gallery->key.shape);
+	Shape shape = cache->key.shape;
 
-	if (dims != HASH_DIMS && !gallery->model.centre)
+	if (shape.element == ELEMENT_FLOAT && !cache->codebook.centre)
 	{
-		gallery->model = fit_to_values(values, offsets, rows, dims, expected);
-		gallery->rows_reviewed = rows;
-		gallery->changes = 0;
+		cache->codebook = fit_to_values(values, offsets, rows, shape.dims, expected);
+		cache->rows_reviewed = rows;
+		cache->changes = 0;
 	}
-	store_set_layout(&gallery->store, layout_for(dims, gallery->model.axis_count, true));
+	store_set_layout(&cache->store, layout_for(shape, cache->codebook.axis_count, true));
 }
 
-/* Decodes rows from all over the gallery. */
+/* Decodes rows from all over the cache. */
 static Status
-sample_gallery(Gallery *gallery, Directions *sample)
+sample_cache(Cache *cache, Directions *sample)
 {
-	const Layout *layout = &gallery->store.layout;
-	const RowMap *map = &gallery->map;
+	const CodeLayout *layout = &cache->store.layout;
+	const RowMap *map = &cache->map;
 	size_t picks = MIN(map->slots_used, MOST_ROWS_TO_FIT);
 	uint32_t slots[MOST_ROWS_TO_FIT];
 	float centred[2 * layout->half];
@@ -70,17 +70,17 @@ sample_gallery(Gallery *gallery, Directions *sample)
 
 	for (size_t pick = 0; pick < picks; pick++)
 		slots[pick] = pick * map->slots_used / picks;
-	Status status = store_transfer(&gallery->store, &transfer);
+	Status status = store_transfer(&cache->store, &transfer);
 
-	*sample = directions_for(picks, layout->dims);
+	*sample = directions_for(picks, layout->shape.dims);
 	for (size_t pick = 0; pick < picks && status == STATUS_SUCCESS; pick++)
 	{
-		if (decode_record(layout, transfer.records + pick * layout->record_bytes, centred).spread ==
-		    0)
+		if (decode_record(layout, transfer.records + pick * layout->record_bytes, centred)
+		        .centred_norm == 0)
 			continue;
-		for (size_t i = 0; i < layout->dims; i++)
-			sample->values[sample->count * layout->dims + i] =
-				centred[i] + gallery->model.centre[i];
+		for (size_t i = 0; i < layout->shape.dims; i++)
+			sample->values[sample->count * layout->shape.dims + i] =
+				centred[i] + cache->codebook.centre[i];
 		sample->count++;
 	}
 	free_zeroed(transfer.records, picks * layout->record_bytes);
@@ -88,45 +88,45 @@ sample_gallery(Gallery *gallery, Directions *sample)
 }
 
 static Status
-replace_outdated_model(Gallery *gallery, bool reloading_anyway)
+replace_outdated_codebook(Cache *cache, bool reloading_anyway)
 {
 	Directions sample;
-	Status status = sample_gallery(gallery, &sample);
+	Status status = sample_cache(cache, &sample);
 
 	if (status == STATUS_SUCCESS)
 	{
-		Model fitted = model_fit(sample.values, sample.count, dims_of(gallery->key.shape),
-		                         gallery->map.row_count);
+		Codebook fitted =
+			codebook_fit(sample.values, sample.count, cache->key.shape.dims, cache->map.row_count);
 		if (reloading_anyway ||
-		    model_is_outdated(&gallery->model, &fitted, sample.values, sample.count))
+		    codebook_is_outdated(&cache->codebook, &fitted, sample.values, sample.count))
 		{
-			model_free(&gallery->model);
-			gallery->model = fitted;
-			gallery_empty(gallery);
+			codebook_free(&cache->codebook);
+			cache->codebook = fitted;
+			cache_empty(cache);
 		}
 		else
-			model_free(&fitted);
+			codebook_free(&fitted);
 	}
 	free_zeroed(sample.values, sample.bytes);
 	return status;
 }
 
 Status
-fit_review(Gallery *gallery)
+fit_review(Cache *cache)
 {
-	size_t rows = gallery->map.row_count;
-	bool sparse = gallery->map.slots_used > 4 * rows + FEWEST_ROWS_TO_FIT;
+	size_t rows = cache->map.row_count;
+	bool sparse = cache->map.slots_used > 4 * rows + FEWEST_ROWS_TO_FIT;
 	Status status = STATUS_SUCCESS;
 
-	if (!sparse && gallery->changes < (int64_t) MAX(gallery->rows_reviewed / 2, FEWEST_ROWS_TO_FIT))
+	if (!sparse && cache->changes < (int64_t) MAX(cache->rows_reviewed / 2, FEWEST_ROWS_TO_FIT))
 		return status;
-	if (gallery->model.centre)
-		status = replace_outdated_model(gallery, sparse);
+	if (cache->codebook.centre)
+		status = replace_outdated_codebook(cache, sparse);
 	else if (sparse)
-		gallery_empty(gallery);
+		cache_empty(cache);
 
-	/* The reload of an emptied gallery is no change. */
-	gallery->rows_reviewed = rows;
-	gallery->changes = gallery->stamp == 0 ? -(int64_t) rows : 0;
+	/* The reload of an emptied cache is no change. */
+	cache->rows_reviewed = rows;
+	cache->changes = cache->stamp == 0 ? -(int64_t) rows : 0;
 	return status;
 }

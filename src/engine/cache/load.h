@@ -1,8 +1,8 @@
-/* Changes to a gallery's rows, made by the holder of its lease. A failure empties the gallery. */
+/* Changes to a cache's rows, made by the holder of its lease. A failure empties the cache. */
 #ifndef FACEVEC_ENGINE_CACHE_LOAD_H
 #define FACEVEC_ENGINE_CACHE_LOAD_H
 
-#include "engine/cache/gallery.h"
+#include "engine/cache/cache.h"
 
 /* A PutRequest, taken apart and checked. */
 typedef struct Put
@@ -14,10 +14,10 @@ typedef struct Put
 	size_t rows;
 } Put;
 
-extern Status load_put(Gallery *gallery, const Put *put);
+extern Status load_put(Cache *cache, const Put *put);
 
 /* Drops the blocks from `blocks` on. */
-extern Status load_trim(Gallery *gallery, uint32_t blocks);
+extern Status load_trim(Cache *cache, uint32_t blocks);
 
 extern void load_scrub(void);
 

@@ -5,7 +5,7 @@
 #define SMALLEST_SEGMENT ((size_t) 128 << 10)
 #define LARGEST_SEGMENT ((size_t) 2 << 30)
 
-/* An estimate is trusted up to this much, and beyond it up to the gallery's present size. */
+/* An estimate is trusted up to this much, and beyond it up to the cache's present size. */
 #define TRUSTED_SEGMENT ((size_t) 64 << 20)
 
 /* Growth by this part keeps unused slots within 12 bytes a row at 256 dimensions. */
@@ -14,79 +14,79 @@
 #define MOST_SLOTS ((size_t) 1 << 31)
 #define REFUSAL_SECONDS 60
 
-/* The least recently used gallery that holds the part on the device and may lose it. */
-static Gallery *
-idlest_holder(const Device *device, Part part, const Gallery *growing)
+/* The least recently used cache that holds the tier on the device and may lose it. */
+static Cache *
+idlest_holder(const Device *device, Tier tier, const Cache *growing)
 {
-	GalleryList all = all_galleries();
-	Gallery *idlest = NULL;
+	CacheList all = all_caches();
+	Cache *idlest = NULL;
 
 	for (size_t i = 0; i < all.count; i++)
 	{
-		Gallery *gallery = all.items[i];
-		bool whole = part == PART_REQUIRED;
-		bool holds = store_bytes(&gallery->store, device, part) > 0 ||
-		             (whole && device == cpu_device() && gallery->map.block_capacity > 0);
+		Cache *cache = all.items[i];
+		bool whole = tier == TIER_REQUIRED;
+		bool holds = store_bytes(&cache->store, device, tier) > 0 ||
+		             (whole && device == cpu_device() && cache->map.block_capacity > 0);
 
-		if (holds && !(whole && (gallery == growing || gallery->lease)) &&
-		    (!idlest || gallery->last_used < idlest->last_used))
-			idlest = gallery;
+		if (holds && !(whole && (cache == growing || cache->lease)) &&
+		    (!idlest || cache->last_used < idlest->last_used))
+			idlest = cache;
 	}
 	return idlest;
 }
 
-/* Frees something on the device: spare planes first, then with `evict` whole galleries. */
+/* Frees something on the device: spare planes first, then with `evict` whole caches. */
 static bool
-relieve(const Device *device, Gallery *growing, bool evict)
+relieve(const Device *device, Cache *growing, bool evict)
 {
-	for (Part part = PART_FINE; part > PART_REQUIRED; part--)
+	for (Tier tier = TIER_FINE; tier > TIER_REQUIRED; tier--)
 	{
-		Gallery *holder = idlest_holder(device, part, growing);
-		if (!holder && part_row_bytes(&growing->store.layout, part) > 0 &&
-		    store_bytes(&growing->store, NULL, part) == 0)
+		Cache *holder = idlest_holder(device, tier, growing);
+		if (!holder && tier_row_bytes(&growing->store.layout, tier) > 0 &&
+		    store_bytes(&growing->store, NULL, tier) == 0)
 			holder = growing;
 		if (holder)
 		{
-			store_drop_part(&holder->store, part);
+			store_drop_tier(&holder->store, tier);
 			return true;
 		}
 	}
 
-	Gallery *victim = evict ? idlest_holder(device, PART_REQUIRED, growing) : NULL;
+	Cache *victim = evict ? idlest_holder(device, TIER_REQUIRED, growing) : NULL;
 	if (victim)
-		gallery_free(victim);
+		cache_free(victim);
 	return victim != NULL;
 }
 
 /* Maps are on the host, so they count against the CPU's limit wherever the codes are. */
 static void
-grow_map(Gallery *gallery, size_t blocks, size_t slots)
+grow_map(Cache *cache, size_t blocks, size_t slots)
 {
-	RowMap *map = &gallery->map;
+	RowMap *map = &cache->map;
 
 	cpu_device()->info.used_bytes += rowmap_bytes(blocks, slots);
 	rowmap_resize(map, map->block_capacity + blocks, map->slot_capacity + slots);
 }
 
 bool
-make_room_for_blocks(Gallery *gallery, size_t blocks)
+make_room_for_blocks(Cache *cache, size_t blocks)
 {
-	size_t capacity = gallery->map.block_capacity;
+	size_t capacity = cache->map.block_capacity;
 	if (blocks <= capacity)
 		return true;
 
 	size_t more = MAX(blocks - capacity, capacity / GROWTH_DIVISOR);
 	bool possible = rowmap_bytes(blocks, 0) <= cpu_device()->info.limit_bytes;
 	while (!device_has_room(cpu_device(), rowmap_bytes(more, 0)))
-		if (!possible || !relieve(cpu_device(), gallery, true))
+		if (!possible || !relieve(cpu_device(), cache, true))
 			return false;
-	grow_map(gallery, more, 0);
+	grow_map(cache, more, 0);
 	return true;
 }
 
 /* Returns the device that lacks the room, or NULL. */
 static Device *
-try_segment(Gallery *gallery, Device *device, size_t rows)
+try_segment(Cache *cache, Device *device, size_t rows)
 {
 	Device *cpu = cpu_device();
 	size_t map_bytes = rowmap_bytes(0, rows);
@@ -94,48 +94,48 @@ try_segment(Gallery *gallery, Device *device, size_t rows)
 	if (!device_has_room(cpu, map_bytes))
 		return cpu;
 	cpu->info.used_bytes += map_bytes;
-	bool grown = store_grow(&gallery->store, device, rows);
+	bool grown = store_grow(&cache->store, device, rows);
 	cpu->info.used_bytes -= map_bytes;
 	if (grown)
-		grow_map(gallery, 0, rows);
+		grow_map(cache, 0, rows);
 	return grown ? NULL : device;
 }
 
 static size_t
-rows_in(const Layout *layout, size_t bytes)
+rows_in(const CodeLayout *layout, size_t bytes)
 {
-	return round_up(bytes / part_row_bytes(layout, PART_REQUIRED), layout->tile_rows);
+	return round_up(bytes / tier_row_bytes(layout, TIER_REQUIRED), layout->tile_rows);
 }
 
 /* Adds a segment of `rows`, or a smaller one if that is what fits. */
 static bool
-add_segment(Gallery *gallery, Device *device, size_t rows, bool evict)
+add_segment(Cache *cache, Device *device, size_t rows, bool evict)
 {
-	Store *store = &gallery->store;
+	Store *store = &cache->store;
 	size_t fewest = MIN(rows, rows_in(&store->layout, SMALLEST_SEGMENT));
 	Device *lacking;
 
 	/* Memory is spare while the device is under half of its limit. */
 	if (device->info.used_bytes + rows * store->layout.record_bytes > device->info.limit_bytes / 2)
-		store_drop_part(store, PART_FINE);
+		store_drop_tier(store, TIER_FINE);
 	do
 	{
 		for (size_t size = rows;; size = MAX(round_up(size / 2, store->layout.tile_rows), fewest))
 		{
-			lacking = try_segment(gallery, device, size);
+			lacking = try_segment(cache, device, size);
 			if (!lacking)
 				return true;
 			if (size == fewest)
 				break;
 		}
-	} while (relieve(lacking, gallery, evict));
+	} while (relieve(lacking, cache, evict));
 	return false;
 }
 
 static size_t
 next_segment_rows(const Store *store, size_t expected, size_t gpus)
 {
-	const Layout *layout = &store->layout;
+	const CodeLayout *layout = &store->layout;
 	size_t rows = expected > store->capacity ? expected - store->capacity : 0;
 
 	rows = MIN(rows, MAX(store->capacity, rows_in(layout, TRUSTED_SEGMENT)));
@@ -145,11 +145,11 @@ next_segment_rows(const Store *store, size_t expected, size_t gpus)
 	return round_up(MIN(rows, rows_in(layout, LARGEST_SEGMENT)), layout->tile_rows);
 }
 
-/* Tries the GPUs from the one that holds least of the gallery, and the CPU last. */
+/* Tries the GPUs from the one that holds least of the cache, and the CPU last. */
 static bool
-add_segment_anywhere(Gallery *gallery, DeviceList devices, size_t rows, bool evict)
+add_segment_anywhere(Cache *cache, DeviceList devices, size_t rows, bool evict)
 {
-	const Store *store = &gallery->store;
+	const Store *store = &cache->store;
 	size_t emptiest = 0;
 
 	for (size_t g = 1; g < devices.gpus; g++)
@@ -157,40 +157,39 @@ add_segment_anywhere(Gallery *gallery, DeviceList devices, size_t rows, bool evi
 		    store_slots_on(store, &devices.items[emptiest], store->capacity))
 			emptiest = g;
 	for (size_t d = 0; d < devices.count; d++)
-		if (add_segment(gallery,
-		                &devices.items[d < devices.gpus ? (emptiest + d) % devices.gpus : d], rows,
-		                evict))
+		if (add_segment(cache, &devices.items[d < devices.gpus ? (emptiest + d) % devices.gpus : d],
+		                rows, evict))
 			return true;
 	return false;
 }
 
 static bool
-could_fit(const Gallery *gallery, DeviceList devices, size_t rows)
+could_fit(const Cache *cache, DeviceList devices, size_t rows)
 {
-	size_t host_bytes = rowmap_bytes(gallery->table_blocks, rows);
+	size_t host_bytes = rowmap_bytes(cache->table_blocks, rows);
 	size_t limit = 0;
 
 	for (size_t d = 0; d < devices.count; d++)
 		limit += devices.items[d].info.limit_bytes;
 	limit += devices.count == devices.gpus ? host_bytes : 0;
 	return host_bytes <= cpu_device()->info.limit_bytes &&
-	       host_bytes + rows * part_row_bytes(&gallery->store.layout, PART_REQUIRED) <= limit;
+	       host_bytes + rows * tier_row_bytes(&cache->store.layout, TIER_REQUIRED) <= limit;
 }
 
 bool
-make_room_for_slots(Gallery *gallery, size_t slots, size_t expected)
+make_room_for_slots(Cache *cache, size_t slots, size_t expected)
 {
-	DeviceList devices = devices_for(gallery->key.placement);
+	DeviceList devices = devices_for(cache->key.placement);
 
-	while (gallery->store.capacity < slots)
+	while (cache->store.capacity < slots)
 	{
-		/* A gallery that will not fit anyway does not get to push the others out. */
-		bool hopeful = could_fit(gallery, devices, expected);
-		size_t rows = next_segment_rows(&gallery->store, expected, devices.gpus);
+		/* A cache that will not fit anyway does not get to push the others out. */
+		bool hopeful = could_fit(cache, devices, expected);
+		size_t rows = next_segment_rows(&cache->store, expected, devices.gpus);
 
-		if (slots > MOST_SLOTS || !add_segment_anywhere(gallery, devices, rows, hopeful))
+		if (slots > MOST_SLOTS || !add_segment_anywhere(cache, devices, rows, hopeful))
 		{
-			gallery->refused_until = hopeful ? 0 : seconds_now() + REFUSAL_SECONDS;
+			cache->refused_until = hopeful ? 0 : seconds_now() + REFUSAL_SECONDS;
 			return false;
 		}
 	}

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 #define RUN_SLOTS 1024
 

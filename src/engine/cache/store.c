@@ -7,16 +7,16 @@
 /* Aligns each plane, and leaves room for the kernels' reads past its last row. */
 #define PLANE_PADDING 256
 
-static Part
-part_of(Plane plane)
+static Tier
+tier_of(Plane plane)
 {
 	if (plane == PLANE_SKETCH || plane == PLANE_SKETCH_SCALE)
-		return PART_SKETCH;
-	return plane == PLANE_FINE || plane == PLANE_FINE_SCALE ? PART_FINE : PART_REQUIRED;
+		return TIER_SKETCH;
+	return plane == PLANE_FINE || plane == PLANE_FINE_SCALE ? TIER_FINE : TIER_REQUIRED;
 }
 
 void
-store_set_layout(Store *store, Layout layout)
+store_set_layout(Store *store, CodeLayout layout)
 {
 	static uint64_t codings;
 
@@ -25,28 +25,28 @@ store_set_layout(Store *store, Layout layout)
 }
 
 size_t
-part_row_bytes(const Layout *layout, Part part)
+tier_row_bytes(const CodeLayout *layout, Tier tier)
 {
 	size_t bytes = 0;
 	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
-		bytes += part_of(plane) == part ? layout->width[plane] : 0;
+		bytes += tier_of(plane) == tier ? layout->width[plane] : 0;
 	return bytes;
 }
 
 static void
-release_part(Segment *segment, Part part)
+release_tier(Segment *segment, Tier tier)
 {
-	if (segment->memory[part])
-		device_release(segment->device, segment->memory[part], segment->bytes[part]);
-	segment->memory[part] = NULL;
-	segment->bytes[part] = 0;
+	if (segment->memory[tier])
+		device_release(segment->device, segment->memory[tier], segment->bytes[tier]);
+	segment->memory[tier] = NULL;
+	segment->bytes[tier] = 0;
 }
 
 static void
 release_segment(Segment *segment)
 {
-	for (Part part = 0; part < PART_COUNT; part++)
-		release_part(segment, part);
+	for (Tier tier = 0; tier < TIER_COUNT; tier++)
+		release_tier(segment, tier);
 }
 
 bool
@@ -59,18 +59,18 @@ store_grow(Store *store, Device *device, uint32_t rows)
 	{
 		size_t bytes = (size_t) rows * store->layout.width[plane];
 		bytes = bytes ? round_up(bytes + CHUNK_BYTES, PLANE_PADDING) : 0;
-		offsets[plane] = segment.bytes[part_of(plane)];
-		segment.bytes[part_of(plane)] += bytes;
+		offsets[plane] = segment.bytes[tier_of(plane)];
+		segment.bytes[tier_of(plane)] += bytes;
 		total += bytes;
 	}
 	if (!device_has_room(device, total))
 		return false;
-	for (Part part = 0; part < PART_COUNT; part++)
+	for (Tier tier = 0; tier < TIER_COUNT; tier++)
 	{
-		if (segment.bytes[part] == 0)
+		if (segment.bytes[tier] == 0)
 			continue;
-		segment.memory[part] = device_allocate(device, segment.bytes[part]);
-		if (!segment.memory[part])
+		segment.memory[tier] = device_allocate(device, segment.bytes[tier]);
+		if (!segment.memory[tier])
 		{
 			release_segment(&segment);
 			return false;
@@ -78,7 +78,7 @@ store_grow(Store *store, Device *device, uint32_t rows)
 	}
 	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
 		if (store->layout.width[plane])
-			segment.span.plane[plane] = (uint8_t *) segment.memory[part_of(plane)] + offsets[plane];
+			segment.span.plane[plane] = (uint8_t *) segment.memory[tier_of(plane)] + offsets[plane];
 
 	store->segments = reallocate(store->segments, store->segment_count + 1, sizeof(Segment));
 	store->spans = reallocate(store->spans, store->segment_count + 1, sizeof(Span));
@@ -88,17 +88,17 @@ store_grow(Store *store, Device *device, uint32_t rows)
 }
 
 void
-store_drop_part(Store *store, Part part)
+store_drop_tier(Store *store, Tier tier)
 {
 	const uint32_t *width = store->layout.width;
 
-	if (part_row_bytes(&store->layout, part) == 0)
+	if (tier_row_bytes(&store->layout, tier) == 0)
 		return;
 	for (size_t s = 0; s < store->segment_count; s++)
-		release_part(&store->segments[s], part);
+		release_tier(&store->segments[s], tier);
 	store_set_layout(store,
-	                 layout_for(store->layout.dims, part == PART_SKETCH ? 0 : width[PLANE_SKETCH],
-	                            part != PART_FINE && width[PLANE_FINE]));
+	                 layout_for(store->layout.shape, tier == TIER_SKETCH ? 0 : width[PLANE_SKETCH],
+	                            tier != TIER_FINE && width[PLANE_FINE]));
 }
 
 void
@@ -112,12 +112,12 @@ store_free(Store *store)
 }
 
 size_t
-store_bytes(const Store *store, const Device *device, Part part)
+store_bytes(const Store *store, const Device *device, Tier tier)
 {
 	size_t bytes = 0;
 	for (size_t s = 0; s < store->segment_count; s++)
 		if (!device || store->segments[s].device == device)
-			bytes += store->segments[s].bytes[part];
+			bytes += store->segments[s].bytes[tier];
 	return bytes;
 }
 
@@ -137,7 +137,7 @@ store_slots_on(const Store *store, const Device *device, uint32_t end)
 static Shard
 shard_on(const Store *store, const Device *device, uint32_t begin, uint32_t end, Span *spans)
 {
-	const Layout *layout = &store->layout;
+	const CodeLayout *layout = &store->layout;
 	Shard shard = {*layout, spans, 0, 0};
 
 	for (size_t s = 0; s < store->segment_count; s++)

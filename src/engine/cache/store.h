@@ -1,30 +1,31 @@
-/* A gallery's codes: a row of slots, cut into segments that each lie on one device. */
+/* A cache's codes: a row of slots, cut into segments that each lie on one device. */
 #ifndef FACEVEC_ENGINE_CACHE_STORE_H
 #define FACEVEC_ENGINE_CACHE_STORE_H
 
 #include "engine/cache/devices.h"
 
 /* Planes that are allocated, and given up, together. */
-typedef enum Part
+typedef enum Tier
 {
-	PART_REQUIRED,
-	PART_SKETCH,
-	PART_FINE,
-	PART_COUNT,
-} Part;
+	TIER_REQUIRED,
+	TIER_SKETCH,
+	TIER_FINE,
+	TIER_COUNT,
+} Tier;
 
 typedef struct Segment
 {
 	Device *device;
 	Span span; /* `rows` is the capacity */
-	void *memory[PART_COUNT];
-	size_t bytes[PART_COUNT];
+	void *memory[TIER_COUNT];
+	size_t bytes[TIER_COUNT];
 } Segment;
 
 typedef struct Store
 {
-	Layout layout;
-	uint64_t coding; /* records of another coding cannot be decoded: the layout or model differs */
+	CodeLayout layout;
+	uint64_t
+		coding; /* records of another coding cannot be decoded: the layout or codebook differs */
 	Segment *segments;
 	Span *spans; /* room for the shards that store_shards() makes */
 	size_t segment_count;
@@ -38,18 +39,18 @@ typedef struct PlacedShard
 } PlacedShard;
 
 /* Also marks the records made so far as void. The store has no planes that the layout lacks. */
-extern void store_set_layout(Store *store, Layout layout);
+extern void store_set_layout(Store *store, CodeLayout layout);
 
-extern size_t part_row_bytes(const Layout *layout, Part part);
+extern size_t tier_row_bytes(const CodeLayout *layout, Tier tier);
 
 /* Adds `rows` empty slots, a multiple of the tile. False if the device cannot hold them. */
 extern bool store_grow(Store *store, Device *device, uint32_t rows);
 
-extern void store_drop_part(Store *store, Part part);
+extern void store_drop_tier(Store *store, Tier tier);
 extern void store_free(Store *store);
 
-/* What the store holds of one part, on one device or with NULL on all. */
-extern size_t store_bytes(const Store *store, const Device *device, Part part);
+/* What the store holds of one tier, on one device or with NULL on all. */
+extern size_t store_bytes(const Store *store, const Device *device, Tier tier);
 
 /* How many of the slots below `end` the device holds. */
 extern size_t store_slots_on(const Store *store, const Device *device, uint32_t end);

@@ -47,17 +47,17 @@ typedef enum Level
 
 typedef struct __attribute__((aligned(16))) ProbeTerms
 {
-	float base;  /* at most |p|^2 */
-	float step;  /* twice the scale of the probe's code */
-	float blur;  /* at least 2 |p - p'| */
-	float reach; /* at least 2 |p'| */
-	float norm;  /* key = (row norm - norm)^2 + row weight * (slope * C + shift) */
+	float base;         /* at most |p|^2 */
+	float step;         /* twice the scale of the probe's code */
+	float probe_error;  /* at least 2 |p - p'| */
+	float probe_length; /* at least 2 |p'| */
+	float norm;         /* key = (row norm - norm)^2 + row weight * (slope * C + shift) */
 	float slope;
 	float shift;
 	int32_t bias; /* added to a dot product of unsigned codes, to centre them */
 } ProbeTerms;
 
-typedef struct Probe
+typedef struct PreparedProbe
 {
 	ProbeTerms level[LEVEL_COUNT];
 	float radius;      /* at least the distance from p to the probe's floats */
@@ -65,13 +65,13 @@ typedef struct Probe
 	float limit;       /* the largest key of interest */
 	uint32_t want;     /* UINT32_MAX: every row within the limit */
 	uint64_t hash;
-} Probe;
+} PreparedProbe;
 
 typedef struct RowTerms
 {
 	float base; /* at most |y|^2; NaN if the row has no direction, and the chord then counts as 0 */
 	float scale;
-	float spread;
+	float centred_norm;
 	float loss;
 	float norm;
 	float weight; /* NaN for a row that has no distance, so that it passes no test */
@@ -109,12 +109,14 @@ row_terms(Metric metric, RowScale stored, float norm)
 {
 	bool cosine = metric == METRIC_COSINE;
 	RowTerms row;
-	row.base = stored.spread > 0 ? (1 - CHORD_SLACK) * stored.spread * stored.spread : NAN;
+	row.base = stored.centred_norm > 0
+	               ? (1 - CHORD_SLACK) * stored.centred_norm * stored.centred_norm
+	               : NAN;
 	row.scale = from_bfloat16(stored.scale);
-	row.spread = stored.spread;
+	row.centred_norm = stored.centred_norm;
 	row.loss = from_bfloat16(stored.loss);
 	row.norm = metric == METRIC_L2 ? norm : 0.0f;
-	row.weight = (cosine ? stored.spread : norm) > 0 ? (cosine ? 1.0f : norm) : NAN;
+	row.weight = (cosine ? stored.centred_norm : norm) > 0 ? (cosine ? 1.0f : norm) : NAN;
 	return row;
 }
 
@@ -147,7 +149,8 @@ estimated_chord(const ProbeTerms *probe, const RowTerms *row, float dot)
 ANY_DEVICE float
 lower_chord(const ProbeTerms *probe, const RowTerms *row, float dot)
 {
-	return estimated_chord(probe, row, dot) - probe->blur * row->spread - probe->reach * row->loss;
+	return estimated_chord(probe, row, dot) - probe->probe_error * row->centred_norm -
+	       probe->probe_length * row->loss;
 }
 
 ANY_DEVICE float
@@ -158,7 +161,7 @@ lower_key(const ProbeTerms *probe, const RowTerms *row, float dot)
 
 /* For testing against a threshold. With `cosine` known at compile time it is half the work. */
 ANY_DEVICE float
-screening_key(bool cosine, const ProbeTerms *probe, const RowTerms *row, float dot)
+pruning_key(bool cosine, const ProbeTerms *probe, const RowTerms *row, float dot)
 {
 	return cosine ? lower_chord(probe, row, dot) : lower_key(probe, row, dot);
 }
@@ -172,21 +175,21 @@ sum_error(uint32_t count)
 
 /* The scales of a row that is decoded from every plane that it has. */
 ANY_DEVICE Plane
-finest_scales(const Layout *layout)
+finest_scales(const CodeLayout *layout)
 {
 	return layout->width[PLANE_FINE] ? PLANE_FINE_SCALE : PLANE_FULL_SCALE;
 }
 
 /* `square` is the squared distance from the probe's floats to the row, decoded from every plane. */
 ANY_DEVICE Refined
-refined_row(const Layout *layout, Metric metric, const Probe *probe, const Span *span,
+refined_row(const CodeLayout *layout, Metric metric, const PreparedProbe *probe, const Span *span,
             uint32_t index, float square)
 {
 	const ProbeTerms *terms = &probe->level[LEVEL_FULL];
 	RowTerms row = stored_row_terms(metric, span, finest_scales(layout), index);
 	float root = sqrtf(square);
-	float radius =
-		probe->radius + row.loss + DECODE_SLACK * row.spread + sum_error(layout->dims) * root;
+	float radius = probe->radius + row.loss + DECODE_SLACK * row.centred_norm +
+	               sum_error(layout->shape.dims) * root;
 	float shortest = root > radius ? root - radius : 0.0f, longest = root + radius;
 
 	Refined refined = {

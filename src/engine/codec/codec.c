@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/codec/bound.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 #include "engine/codec/vector.h"
 #include "common/engine_protocol.h"
 
@@ -14,13 +14,13 @@
 /* Covers the rounding of a float sum of 16,000 squares, and of the bound's use of it. */
 #define LOSS_MARGIN 1.001f
 
-Layout
-layout_for(uint32_t dims, uint32_t axes, bool fine)
+CodeLayout
+layout_for(Shape shape, uint32_t axes, bool fine)
 {
-	Layout layout = {.dims = dims, .half = round_up(dims, 32) / 2};
+	CodeLayout layout = {.shape = shape};
 	uint32_t *width = layout.width;
 
-	if (dims == HASH_DIMS)
+	if (shape.element == ELEMENT_HASH)
 	{
 		layout.tile_rows = HASH_TILE_ROWS;
 		width[PLANE_HASH] = sizeof(uint64_t);
@@ -28,6 +28,7 @@ layout_for(uint32_t dims, uint32_t axes, bool fine)
 	}
 	else
 	{
+		layout.half = round_up(shape.dims, 32) / 2;
 		layout.tile_rows = VECTOR_TILE_ROWS;
 		width[PLANE_HIGH] = width[PLANE_LOW] = layout.half;
 		width[PLANE_HIGH_SCALE] = width[PLANE_FULL_SCALE] = sizeof(RowScale);
@@ -62,20 +63,21 @@ nearest(float value)
 }
 
 VECTORIZED_TO_512 void
-centre_direction(const Model *model, const float *values, double norm, float *restrict centred)
+centre_direction(const Codebook *codebook, const float *values, double norm,
+                 float *restrict centred)
 {
-	const float *centre = model->centre;
+	const float *centre = codebook->centre;
 	double factor = 1 / norm;
-	for (size_t i = 0, dims = model->dims; i < dims; i++)
+	for (size_t i = 0, dims = codebook->dims; i < dims; i++)
 		centred[i] = (float) (values[i] * factor - centre[i]);
 }
 
 double
-project(const Model *model, const float *centred, double spread, float *head)
+project(const Codebook *codebook, const float *centred, double centred_norm, float *head)
 {
-	matrix_times_vector(head, model->axes, model->axis_count, centred, model->dims);
-	double length = vector_norm(head, model->axis_count);
-	return fmax((1 + SKETCH_SLACK) * spread * spread - length * length, 0);
+	matrix_times_vector(head, codebook->axes, codebook->axis_count, centred, codebook->dims);
+	double length = vector_norm(head, codebook->axis_count);
+	return fmax((1 + SKETCH_SLACK) * centred_norm * centred_norm - length * length, 0);
 }
 
 VECTORIZED_TO_512 Quantised
@@ -143,37 +145,38 @@ pack_nibbles(const int8_t *restrict codes, size_t half, uint8_t *restrict high,
 }
 
 static void
-put_scale(const Layout *layout, uint8_t *record, Plane plane, double spread, float scale,
+put_scale(const CodeLayout *layout, uint8_t *record, Plane plane, double centred_norm, float scale,
           float loss)
 {
-	RowScale stored = {fmaxf((float) spread, NEGLIGIBLE), bfloat16_above(scale),
+	RowScale stored = {fmaxf((float) centred_norm, NEGLIGIBLE), bfloat16_above(scale),
 	                   bfloat16_above(loss)};
 	memcpy(record + layout->offset[plane], &stored, sizeof stored);
 }
 
 static void
-encode_sketch(const Layout *layout, const Model *model, const float *centred, double spread,
-              uint8_t *record)
+encode_sketch(const CodeLayout *layout, const Codebook *codebook, const float *centred,
+              double centred_norm, uint8_t *record)
 {
 	int8_t *codes = (int8_t *) record + layout->offset[PLANE_SKETCH];
 	float head[MAX_AXES];
-	double tail = project(model, centred, spread, head);
-	Quantised sketch = quantise(head, model->axis_count, SKETCH_ZERO - 1, codes);
+	double tail = project(codebook, centred, centred_norm, head);
+	Quantised sketch = quantise(head, codebook->axis_count, SKETCH_ZERO - 1, codes);
 
-	for (size_t a = 0; a < model->axis_count; a++)
+	for (size_t a = 0; a < codebook->axis_count; a++)
 		codes[a] += SKETCH_ZERO;
-	put_scale(layout, record, PLANE_SKETCH_SCALE, spread, sketch.scale,
+	put_scale(layout, record, PLANE_SKETCH_SCALE, centred_norm, sketch.scale,
 	          LOSS_MARGIN * sqrt((double) sketch.loss * sketch.loss / SKETCH_BALANCE + tail));
 }
 
 static void
-encode_direction(const Layout *layout, const Model *model, const float *centred, uint8_t *record)
+encode_direction(const CodeLayout *layout, const Codebook *codebook, const float *centred,
+                 uint8_t *record)
 {
-	size_t dims = layout->dims, padded = 2 * (size_t) layout->half;
+	size_t dims = layout->shape.dims, padded = 2 * (size_t) layout->half;
 	int8_t codes[padded], unkept[padded];
 	int8_t *fine =
 		layout->width[PLANE_FINE] ? (int8_t *) record + layout->offset[PLANE_FINE] : unkept;
-	double spread = vector_norm(centred, dims);
+	double centred_norm = vector_norm(centred, dims);
 	Quantised full = quantise(centred, dims, FULL_ZERO - 1, codes);
 	Losses losses = full.scale > 0 ? split_remainders(centred, codes, dims, full.scale, fine)
 	                               : (Losses){full.loss, full.loss};
@@ -181,26 +184,26 @@ encode_direction(const Layout *layout, const Model *model, const float *centred,
 	memset(codes + dims, 0, padded - dims);
 	pack_nibbles(codes, layout->half, record + layout->offset[PLANE_HIGH],
 	             record + layout->offset[PLANE_LOW]);
-	put_scale(layout, record, PLANE_FULL_SCALE, spread, full.scale, full.loss);
-	put_scale(layout, record, PLANE_HIGH_SCALE, spread, 16 * full.scale, losses.high);
+	put_scale(layout, record, PLANE_FULL_SCALE, centred_norm, full.scale, full.loss);
+	put_scale(layout, record, PLANE_HIGH_SCALE, centred_norm, 16 * full.scale, losses.high);
 	if (layout->width[PLANE_FINE])
-		put_scale(layout, record, PLANE_FINE_SCALE, spread, full.scale, losses.fine);
+		put_scale(layout, record, PLANE_FINE_SCALE, centred_norm, full.scale, losses.fine);
 	if (layout->width[PLANE_SKETCH])
-		encode_sketch(layout, model, centred, spread, record);
+		encode_sketch(layout, codebook, centred, centred_norm, record);
 }
 
 bool
-encode_row(const Layout *layout, const Model *model, const void *value, uint8_t *record)
+encode_row(const CodeLayout *layout, const Codebook *codebook, const void *value, uint8_t *record)
 {
 	memset(record, 0, layout->record_bytes);
-	if (layout->dims == HASH_DIMS)
+	if (layout->shape.element == ELEMENT_HASH)
 	{
 		memcpy(record + layout->offset[PLANE_HASH], value, sizeof(uint64_t));
 		record[layout->offset[PLANE_PRESENT]] = 1;
 		return true;
 	}
 
-	double norm = vector_norm(value, layout->dims);
+	double norm = vector_norm(value, layout->shape.dims);
 	if (norm != 0 && !(norm >= SMALLEST_NORM && norm <= LARGEST_NORM))
 		return false;
 
@@ -208,9 +211,9 @@ encode_row(const Layout *layout, const Model *model, const void *value, uint8_t 
 	memcpy(record + layout->offset[PLANE_NORM], &stored_norm, sizeof stored_norm);
 	if (norm != 0)
 	{
-		float centred[layout->dims];
-		centre_direction(model, value, norm, centred);
-		encode_direction(layout, model, centred, record);
+		float centred[layout->shape.dims];
+		centre_direction(codebook, value, norm, centred);
+		encode_direction(layout, codebook, centred, record);
 	}
 	return true;
 }
@@ -229,7 +232,7 @@ decode_planes(size_t half, const uint8_t *high, const uint8_t *low, const int8_t
 }
 
 VECTORIZED_TO_512 DecodedRow
-decode_record(const Layout *layout, const uint8_t *record, float *centred)
+decode_record(const CodeLayout *layout, const uint8_t *record, float *centred)
 {
 	const uint32_t *at = layout->offset;
 	const int8_t *fine = layout->width[PLANE_FINE] ? (int8_t *) record + at[PLANE_FINE] : NULL;
@@ -238,7 +241,7 @@ decode_record(const Layout *layout, const uint8_t *record, float *centred)
 
 	memcpy(&full, record + at[finest_scales(layout)], sizeof full);
 	memcpy(&row.norm, record + at[PLANE_NORM], sizeof row.norm);
-	row.spread = full.spread;
+	row.centred_norm = full.centred_norm;
 	row.loss = from_bfloat16(full.loss);
 
 	float scale = from_bfloat16(full.scale);

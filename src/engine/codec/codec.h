@@ -3,7 +3,7 @@
 #define FACEVEC_ENGINE_CODEC_CODEC_H
 
 #include "engine/codec/layout.h"
-#include "engine/codec/model.h"
+#include "engine/codec/codebook.h"
 
 /* Keys are floats, so a norm must be one whose square is. Other rows are left unbounded. */
 #define SMALLEST_NORM 1e-18
@@ -21,13 +21,15 @@
  */
 #define SKETCH_BALANCE (1.0 / 64)
 
-extern Layout layout_for(uint32_t dims, uint32_t axes, bool fine);
+extern CodeLayout layout_for(Shape shape, uint32_t axes, bool fine);
 
 /* centred[dims] = values / norm - centre; `norm` is not zero. */
-extern void centre_direction(const Model *model, const float *values, double norm, float *centred);
+extern void centre_direction(const Codebook *codebook, const float *values, double norm,
+                             float *centred);
 
 /* head[axis_count] = axes . centred. Returns at least the square of what the axes leave out. */
-extern double project(const Model *model, const float *centred, double spread, float *head);
+extern double project(const Codebook *codebook, const float *centred, double centred_norm,
+                      float *head);
 
 typedef struct Quantised
 {
@@ -39,7 +41,7 @@ typedef struct Quantised
 extern Quantised quantise(const float *values, size_t count, int levels, int8_t *codes);
 
 /* Returns false, and leaves an empty record, for a row that the codec cannot bound. */
-extern bool encode_row(const Layout *layout, const Model *model, const void *value,
+extern bool encode_row(const CodeLayout *layout, const Codebook *codebook, const void *value,
                        uint8_t *record);
 
 /* values[2 * half], in units of the row's scale; `fine` may be NULL. */
@@ -49,11 +51,11 @@ extern void decode_planes(size_t half, const uint8_t *high, const uint8_t *low, 
 typedef struct DecodedRow
 {
 	float norm;
-	float spread; /* 0 if the row has no direction */
+	float centred_norm; /* 0 if the row has no direction */
 	float loss;
 } DecodedRow;
 
 /* centred[2 * half] */
-extern DecodedRow decode_record(const Layout *layout, const uint8_t *record, float *centred);
+extern DecodedRow decode_record(const CodeLayout *layout, const uint8_t *record, float *centred);
 
 #endif

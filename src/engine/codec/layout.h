@@ -2,7 +2,7 @@
  * How rows are stored on a device.
  *
  * A row x is split into its norm and its direction, and the direction is taken relative to the
- * gallery's centre: y = x / |x| - centre. Only y is quantised, so one cache serves every metric.
+ * cache's centre: y = x / |x| - centre. Only y is quantised, so one cache serves every metric.
  * Each plane is an array with one entry a row. A slot that is all zero is empty.
  */
 #ifndef FACEVEC_ENGINE_CODEC_LAYOUT_H
@@ -11,6 +11,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "common/value.h"
 
 /* For logic that both back ends run. */
 #ifdef __CUDACC__
@@ -51,20 +53,20 @@ typedef enum Plane
 
 typedef struct __attribute__((aligned(8))) RowScale
 {
-	float spread;   /* |y|; 0 if the row has no direction */
-	uint16_t scale; /* bfloat16 */
-	uint16_t loss;  /* bfloat16, at least |y - decoded y| */
+	float centred_norm; /* |y|; 0 if the row has no direction */
+	uint16_t scale;     /* bfloat16 */
+	uint16_t loss;      /* bfloat16, at least |y - decoded y| */
 } RowScale;
 
-typedef struct Layout
+typedef struct CodeLayout
 {
-	uint32_t dims; /* HASH_DIMS for hashes */
+	Shape shape;
 	uint32_t half; /* bytes a row in the high plane, and in the low */
 	uint32_t tile_rows;
-	uint32_t width[PLANE_COUNT];  /* bytes a row; 0 for a plane that the gallery lacks */
+	uint32_t width[PLANE_COUNT];  /* bytes a row; 0 for a plane that the cache lacks */
 	uint32_t offset[PLANE_COUNT]; /* in a record: one row's planes side by side, on the host */
 	uint32_t record_bytes;
-} Layout;
+} CodeLayout;
 
 /* Whole tiles of consecutive slots on one device. */
 typedef struct Span
@@ -75,10 +77,10 @@ typedef struct Span
 	uint32_t first_tile; /* counted over the spans of this device */
 } Span;
 
-/* The part of a gallery that one device holds, in slot order. */
+/* The part of a cache that one device holds, in slot order. */
 typedef struct Shard
 {
-	Layout layout;
+	CodeLayout layout;
 	const Span *spans;
 	uint32_t span_count;
 	uint32_t tiles;
@@ -119,7 +121,7 @@ span_of_slot(const Shard *shard, uint32_t slot)
 }
 
 ANY_DEVICE uint8_t *
-plane_row(const Layout *layout, const Span *span, Plane plane, uint32_t row)
+plane_row(const CodeLayout *layout, const Span *span, Plane plane, uint32_t row)
 {
 	return span->plane[plane] + (size_t) row * layout->width[plane];
 }

@@ -18,7 +18,7 @@
 #define ROUND_UP 1.0001
 
 ProbeSet
-probe_set_make(Scratch *scratch, const Layout *layout, Metric metric, uint32_t count)
+probe_set_make(Scratch *scratch, const CodeLayout *layout, Metric metric, uint32_t count)
 {
 	ProbeSet set = {.metric = metric, .count = count};
 	set.code_half = round_up(layout->half, CHUNK_BYTES);
@@ -26,16 +26,16 @@ probe_set_make(Scratch *scratch, const Layout *layout, Metric metric, uint32_t c
 	size_t code_bytes = (size_t) count * 2 * set.code_half;
 	size_t sketch_bytes = (size_t) count * layout->width[PLANE_SKETCH];
 	size_t float_bytes = (size_t) count * 2 * layout->half * sizeof(float);
-	set.codes =
-		scratch_take(scratch, code_bytes + sketch_bytes + float_bytes + count * sizeof(Probe));
+	set.codes = scratch_take(scratch, code_bytes + sketch_bytes + float_bytes +
+	                                      count * sizeof(PreparedProbe));
 	set.sketches = set.codes + code_bytes;
 	set.values = (float *) (set.sketches + sketch_bytes);
-	set.probes = (Probe *) (set.sketches + sketch_bytes + float_bytes);
+	set.probes = (PreparedProbe *) (set.sketches + sketch_bytes + float_bytes);
 	return set;
 }
 
 double
-distance_below(Metric metric, const Question *question, float key)
+distance_below(Metric metric, const ProbeRequest *question, float key)
 {
 	/* Rounding a norm moves its vector by 6e-8 of it, and |x| <= |q| + distance. */
 	double l2 = sqrt(fmax(key, 0)) * (1 - KEY_SLACK) - question->norm * KEY_SLACK - L2_FLOOR;
@@ -58,7 +58,7 @@ distance_below(Metric metric, const Question *question, float key)
 
 /* At least the key of any row within the question's max_distance. */
 static float
-key_limit(Metric metric, const Question *question)
+key_limit(Metric metric, const ProbeRequest *question)
 {
 	double distance = question->max_distance, key = distance;
 
@@ -89,9 +89,10 @@ sum_of(const int8_t *codes, size_t count)
 
 /* The terms that every level shares. */
 static ProbeTerms
-metric_terms(Metric metric, double norm, double spread, Probe *probe)
+metric_terms(Metric metric, double norm, double centred_norm, PreparedProbe *probe)
 {
-	ProbeTerms terms = {.base = (1 - CHORD_SLACK) * spread * spread - CHORD_FLOOR, .slope = 1};
+	ProbeTerms terms = {.base = (1 - CHORD_SLACK) * centred_norm * centred_norm - CHORD_FLOOR,
+	                    .slope = 1};
 
 	if (metric == METRIC_L2)
 		terms.norm = terms.slope = (float) norm;
@@ -108,23 +109,23 @@ static ProbeTerms
 level_terms(ProbeTerms terms, double scale, double error, double length, int32_t bias)
 {
 	terms.step = 2 * scale;
-	terms.blur = 2 * error * ROUND_UP;
-	terms.reach = 2 * length * ROUND_UP;
+	terms.probe_error = 2 * error * ROUND_UP;
+	terms.probe_length = 2 * length * ROUND_UP;
 	terms.bias = bias;
 	return terms;
 }
 
-/* The true probe has length `spread`, and is within `radius` of the set's values. */
+/* The true probe has length `centred_norm`, and is within `radius` of the set's values. */
 static void
-prepare_levels(ProbeSet *set, uint32_t index, const Layout *layout, ProbeTerms shared,
-               double spread, double radius)
+prepare_levels(ProbeSet *set, uint32_t index, const CodeLayout *layout, ProbeTerms shared,
+               double centred_norm, double radius)
 {
-	Probe *probe = &set->probes[index];
+	PreparedProbe *probe = &set->probes[index];
 	size_t half = layout->half;
 	const float *values = set->values + index * 2 * half;
 	int8_t *codes = set->codes + (size_t) index * 2 * set->code_half;
 
-	double length = spread + radius;
+	double length = centred_norm + radius;
 
 	Quantised full = quantise(values, 2 * half, PROBE_LEVELS, codes);
 	int32_t sum = sum_of(codes, 2 * half);
@@ -137,12 +138,12 @@ prepare_levels(ProbeSet *set, uint32_t index, const Layout *layout, ProbeTerms s
 	                                       length + full.loss, -15 * sum / 2);
 	probe->level[LEVEL_FULL] =
 		level_terms(shared, full.scale, radius + full.loss, length + full.loss, -FULL_ZERO * sum);
-	probe->radius = ROUND_UP * radius + DECODE_SLACK * spread;
+	probe->radius = ROUND_UP * radius + DECODE_SLACK * centred_norm;
 }
 
 static void
-prepare_sketch(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
-               ProbeTerms shared, const uint8_t *record, double spread)
+prepare_sketch(ProbeSet *set, uint32_t index, const CodeLayout *layout, const Codebook *codebook,
+               ProbeTerms shared, const uint8_t *record, double centred_norm)
 {
 	size_t axes = layout->width[PLANE_SKETCH];
 	int8_t *codes = set->sketches + index * axes;
@@ -163,80 +164,82 @@ prepare_sketch(ProbeSet *set, uint32_t index, const Layout *layout, const Model 
 	else
 	{
 		float head[MAX_AXES];
-		tail = project(model, set->values + (size_t) index * 2 * layout->half, spread, head);
+		tail =
+			project(codebook, set->values + (size_t) index * 2 * layout->half, centred_norm, head);
 		sketch = quantise(head, axes, PROBE_LEVELS, codes);
 	}
 
-	double head_length = spread * (1 + SKETCH_SLACK) + sketch.loss;
+	double head_length = centred_norm * (1 + SKETCH_SLACK) + sketch.loss;
 	set->probes[index].level[LEVEL_SKETCH] =
-		level_terms(shared, sketch.scale, sketch.loss + SKETCH_SLACK * spread,
+		level_terms(shared, sketch.scale, sketch.loss + SKETCH_SLACK * centred_norm,
 	                sqrt(SKETCH_BALANCE * head_length * head_length + tail),
 	                -SKETCH_ZERO * sum_of(codes, axes));
 }
 
-static Reach
-reach_of(Metric metric, double norm)
+static Coverage
+coverage_of(Metric metric, double norm)
 {
 	if (!isfinite(norm))
-		return REACH_EVERYTHING;
+		return COVER_EVERYTHING;
 	if (metric == METRIC_L2)
-		return norm <= LARGEST_NORM ? REACH_BOUNDED : REACH_EVERYTHING;
+		return norm <= LARGEST_NORM ? COVER_BOUNDED : COVER_EVERYTHING;
 	if (norm > 0)
-		return REACH_BOUNDED;
-	return metric == METRIC_COSINE ? REACH_NOTHING : REACH_EVERYTHING;
+		return COVER_BOUNDED;
+	return metric == METRIC_COSINE ? COVER_NOTHING : COVER_EVERYTHING;
 }
 
 static void
-prepare_vector(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
-               Question *question)
+prepare_vector(ProbeSet *set, uint32_t index, const CodeLayout *layout, const Codebook *codebook,
+               ProbeRequest *question)
 {
 	size_t padded = 2 * (size_t) layout->half;
 	float *values = set->values + index * padded;
-	double spread = 0, radius = 0;
+	double centred_norm = 0, radius = 0;
 
 	memset(values, 0, padded * sizeof(float));
 	if (question->value)
 	{
-		question->norm = vector_norm(question->value, layout->dims);
+		question->norm = vector_norm(question->value, layout->shape.dims);
 		if (question->norm > 0 && isfinite(question->norm))
-			centre_direction(model, question->value, question->norm, values);
-		spread = vector_norm(values, layout->dims);
+			centre_direction(codebook, question->value, question->norm, values);
+		centred_norm = vector_norm(values, layout->shape.dims);
 	}
 	else
 	{
 		/* An unbounded row's record is empty. */
 		DecodedRow row = decode_record(layout, question->record, values);
-		question->norm = row.norm == 0 ? NAN : row.spread == 0 ? 0 : row.norm;
-		spread = row.spread;
-		radius = row.loss + DECODE_SLACK * spread;
+		question->norm = row.norm == 0 ? NAN : row.centred_norm == 0 ? 0 : row.norm;
+		centred_norm = row.centred_norm;
+		radius = row.loss + DECODE_SLACK * centred_norm;
 	}
-	question->reach = reach_of(set->metric, question->norm);
+	question->coverage = coverage_of(set->metric, question->norm);
 	ProbeTerms shared =
-		metric_terms(set->metric, question->reach == REACH_BOUNDED ? question->norm : 0, spread,
-	                 &set->probes[index]);
-	prepare_levels(set, index, layout, shared, spread, radius);
+		metric_terms(set->metric, question->coverage == COVER_BOUNDED ? question->norm : 0,
+	                 centred_norm, &set->probes[index]);
+	prepare_levels(set, index, layout, shared, centred_norm, radius);
 	if (layout->width[PLANE_SKETCH])
-		prepare_sketch(set, index, layout, model, shared, question->record, spread);
+		prepare_sketch(set, index, layout, codebook, shared, question->record, centred_norm);
 }
 
 void
-probe_prepare(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
-              Question *question)
+probe_prepare(ProbeSet *set, uint32_t index, const CodeLayout *layout, const Codebook *codebook,
+              ProbeRequest *question)
 {
-	Probe *probe = &set->probes[index];
+	PreparedProbe *probe = &set->probes[index];
 
-	*probe = (Probe){.want = MIN(question->want, UINT32_MAX)};
-	if (layout->dims == HASH_DIMS)
+	*probe = (PreparedProbe){.want = MIN(question->want, UINT32_MAX)};
+	if (layout->shape.element == ELEMENT_HASH)
 	{
 		memcpy(&probe->hash,
 		       question->value ? question->value : question->record + layout->offset[PLANE_HASH],
 		       sizeof probe->hash);
 		question->norm = 0;
-		question->reach = question->value || question->record[layout->offset[PLANE_PRESENT]]
-		                      ? REACH_BOUNDED
-		                      : REACH_EVERYTHING;
+		question->coverage = question->value || question->record[layout->offset[PLANE_PRESENT]]
+		                         ? COVER_BOUNDED
+		                         : COVER_EVERYTHING;
 	}
 	else
-		prepare_vector(set, index, layout, model, question);
-	probe->limit = question->reach == REACH_BOUNDED ? key_limit(set->metric, question) : -INFINITY;
+		prepare_vector(set, index, layout, codebook, question);
+	probe->limit =
+		question->coverage == COVER_BOUNDED ? key_limit(set->metric, question) : -INFINITY;
 }

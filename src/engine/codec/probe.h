@@ -3,46 +3,46 @@
 #define FACEVEC_ENGINE_CODEC_PROBE_H
 
 #include "engine/codec/bound.h"
-#include "engine/base/memory.h"
-#include "engine/codec/model.h"
+#include "common/service/memory.h"
+#include "engine/codec/codebook.h"
 
 typedef struct ProbeSet
 {
 	Metric metric;
 	uint32_t count;
 	uint32_t code_half; /* the layout's half, padded to whole chunks */
-	Probe *probes;
+	PreparedProbe *probes;
 	int8_t *codes;    /* [count][2][code_half] */
 	int8_t *sketches; /* [count][axes] */
 	float *values;    /* [count][2 * half] */
 } ProbeSet;
 
-typedef enum Reach
+typedef enum Coverage
 {
-	REACH_BOUNDED,
-	REACH_EVERYTHING, /* no bound can be given, so every row is a candidate */
-	REACH_NOTHING,    /* the probe has no distance to any row */
-} Reach;
+	COVER_BOUNDED,
+	COVER_EVERYTHING, /* no bound can be given, so every row is a candidate */
+	COVER_NOTHING,    /* the probe has no distance to any row */
+} Coverage;
 
-typedef struct Question
+typedef struct ProbeRequest
 {
 	const void *value;     /* as in a request, or NULL ... */
-	const uint8_t *record; /* ... for a row of the gallery itself */
+	const uint8_t *record; /* ... for a row of the cache itself */
 	uint64_t want;
 	double max_distance;
 
 	/* Set by probe_prepare(). */
-	Reach reach;
+	Coverage coverage;
 	double norm;
-} Question;
+} ProbeRequest;
 
-extern ProbeSet probe_set_make(Scratch *scratch, const Layout *layout, Metric metric,
+extern ProbeSet probe_set_make(Scratch *scratch, const CodeLayout *layout, Metric metric,
                                uint32_t count);
 
-extern void probe_prepare(ProbeSet *set, uint32_t index, const Layout *layout, const Model *model,
-                          Question *question);
+extern void probe_prepare(ProbeSet *set, uint32_t index, const CodeLayout *layout,
+                          const Codebook *codebook, ProbeRequest *question);
 
 /* At most the distance of any row whose key is at least `key`; below it, unless hashes. */
-extern double distance_below(Metric metric, const Question *question, float key);
+extern double distance_below(Metric metric, const ProbeRequest *question, float key);
 
 #endif

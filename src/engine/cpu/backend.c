@@ -35,17 +35,17 @@ cpu_release(void *context, void *memory, size_t bytes)
 	munmap(memory, bytes);
 }
 
-typedef struct Copy
+typedef struct RowCopy
 {
 	const Shard *shard;
 	const Transfer *transfer;
-} Copy;
+} RowCopy;
 
 static void
 copy_rows(void *context, size_t begin, size_t end)
 {
-	const Copy *copy = context;
-	const Layout *layout = &copy->shard->layout;
+	const RowCopy *copy = context;
+	const CodeLayout *layout = &copy->shard->layout;
 	const Transfer *transfer = copy->transfer;
 
 	for (size_t i = begin; i < end; i++)
@@ -74,20 +74,20 @@ cpu_transfer(void *context, const Shard *shard, const Transfer *transfer)
 {
 	(void) context;
 	parallel_for(transfer->count, TRANSFER_PIECE_BYTES / shard->layout.record_bytes, copy_rows,
-	             &(Copy){shard, transfer});
+	             &(RowCopy){shard, transfer});
 	return STATUS_SUCCESS;
 }
 
 /* The work is left for the finish, by when every GPU has been started. */
 static Status
-cpu_begin_search(void *context, const Search *search)
+cpu_begin_search(void *context, const ShardSearch *search)
 {
 	(void) context, (void) search;
 	return STATUS_SUCCESS;
 }
 
 static Status
-cpu_finish_search(void *context, const Search *search)
+cpu_finish_search(void *context, const ShardSearch *search)
 {
 	(void) context;
 	cpu_scan(search);

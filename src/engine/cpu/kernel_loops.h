@@ -11,7 +11,7 @@
  *   add_reduced(dots, sums, narrow)    adds the totals of 8 accumulators to 8 dots
  *   mask_within(keys, threshold)       a bit for each of 32 keys
  */
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 #define STEP sizeof(Bytes)
 
@@ -212,12 +212,12 @@ read_terms_for(Metric metric, const RowScale *restrict scales, const float *rest
 		typedef uint32_t __attribute__((may_alias)) Word;
 		uint32_t both = ((const Word *) scales)[2 * i + 1];
 		bool little = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
-		RowScale stored = {scales[i].spread, little ? both : both >> 16,
+		RowScale stored = {scales[i].centred_norm, little ? both : both >> 16,
 		                   little ? both >> 16 : both};
 		RowTerms row = row_terms(metric, stored, metric == METRIC_COSINE ? 0 : norms[i]);
 		terms->base[i] = row.base;
 		terms->scale[i] = row.scale;
-		terms->spread[i] = row.spread;
+		terms->centred_norm[i] = row.centred_norm;
 		terms->loss[i] = row.loss;
 		terms->norm[i] = row.norm;
 		terms->weight[i] = row.weight;
@@ -238,14 +238,14 @@ read_terms(Metric metric, const RowScale *scales, const float *norms, size_t cou
 }
 
 KERNEL void
-screening_keys(bool cosine, const BlockTerms *terms, const int32_t *dots, size_t count,
-               ProbeTerms probe, float *restrict keys)
+pruning_keys(bool cosine, const BlockTerms *terms, const int32_t *dots, size_t count,
+             ProbeTerms probe, float *restrict keys)
 {
 	for (size_t i = 0; i < count; i++)
 	{
-		RowTerms row = {terms->base[i], terms->scale[i], terms->spread[i],
+		RowTerms row = {terms->base[i], terms->scale[i], terms->centred_norm[i],
 		                terms->loss[i], terms->norm[i],  terms->weight[i]};
-		keys[i] = screening_key(cosine, &probe, &row, (float) (dots[i] + probe.bias));
+		keys[i] = pruning_key(cosine, &probe, &row, (float) (dots[i] + probe.bias));
 	}
 }
 
@@ -257,9 +257,9 @@ select_rows(const BlockTerms *terms, const int32_t *dots, size_t count, const Pr
 	size_t selected = 0;
 
 	if (terms->metric == METRIC_COSINE)
-		screening_keys(true, terms, dots, count, *probe, keys);
+		pruning_keys(true, terms, dots, count, *probe, keys);
 	else
-		screening_keys(false, terms, dots, count, *probe, keys);
+		pruning_keys(false, terms, dots, count, *probe, keys);
 	for (size_t i = 0; i < count; i += 64)
 	{
 		uint64_t second = i + 32 < count ? mask_within(keys + i + 32, threshold) : 0;

@@ -13,7 +13,7 @@ typedef struct BlockTerms
 {
 	_Alignas(CHUNK_BYTES) float base[BLOCK_ROWS];
 	float scale[BLOCK_ROWS];
-	float spread[BLOCK_ROWS];
+	float centred_norm[BLOCK_ROWS];
 	float loss[BLOCK_ROWS];
 	float norm[BLOCK_ROWS];
 	float weight[BLOCK_ROWS];

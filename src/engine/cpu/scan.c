@@ -22,14 +22,14 @@
 
 static bool chunks_fit[MAX_PASS_PROBES];
 
-typedef struct Block
+typedef struct ScanBlock
 {
-	const Search *search;
-	const Layout *layout;
+	const ShardSearch *search;
+	const CodeLayout *layout;
 	const Span *span;
 	uint32_t first; /* in the span */
 	uint32_t rows;
-} Block;
+} ScanBlock;
 
 /* Rows of a block that are still of interest to one probe. */
 typedef struct Survivors
@@ -39,13 +39,13 @@ typedef struct Survivors
 } Survivors;
 
 static const uint8_t *
-block_plane(const Block *block, Plane plane, uint32_t row)
+block_plane(const ScanBlock *block, Plane plane, uint32_t row)
 {
 	return plane_row(block->layout, block->span, plane, block->first + row);
 }
 
 static void
-prefetch_row(const Block *block, Plane plane, uint32_t row)
+prefetch_row(const ScanBlock *block, Plane plane, uint32_t row)
 {
 	for (size_t at = 0; at < block->layout->width[plane]; at += CHUNK_BYTES)
 		__builtin_prefetch(block_plane(block, plane, row) + at);
@@ -53,15 +53,15 @@ prefetch_row(const Block *block, Plane plane, uint32_t row)
 
 /* Then the low plane is prefetched whole, during the scan of the high one. */
 static bool
-reads_most_rows(const Block *block)
+reads_most_rows(const ScanBlock *block)
 {
 	return block->search->probes->count >= PROBE_GROUP / 4 && !block->layout->width[PLANE_SKETCH];
 }
 
 static Refined
-refine(const Block *block, uint32_t probe, uint32_t row)
+refine(const ScanBlock *block, uint32_t probe, uint32_t row)
 {
-	const Layout *layout = block->layout;
+	const CodeLayout *layout = block->layout;
 	const ProbeSet *set = block->search->probes;
 	size_t padded = 2 * (size_t) layout->half;
 	float scale =
@@ -77,7 +77,7 @@ refine(const Block *block, uint32_t probe, uint32_t row)
 }
 
 static void
-collect(const Block *block, uint32_t probe, const uint16_t *rows, size_t count)
+collect(const ScanBlock *block, uint32_t probe, const uint16_t *rows, size_t count)
 {
 	Refined refined[REFINE_BATCH];
 
@@ -87,7 +87,7 @@ collect(const Block *block, uint32_t probe, const uint16_t *rows, size_t count)
 }
 
 static void
-survivor_dots(const Block *block, Plane plane, uint32_t probe, const Survivors *survivors,
+survivor_dots(const ScanBlock *block, Plane plane, uint32_t probe, const Survivors *survivors,
               BlockDots *dots)
 {
 	const ProbeSet *set = block->search->probes;
@@ -100,7 +100,7 @@ survivor_dots(const Block *block, Plane plane, uint32_t probe, const Survivors *
 
 /* `high_dots` has an entry for each row of the block, or is NULL after a scan of the sketch. */
 static void
-follow_up(const Block *block, uint32_t probe, Survivors *survivors, const int32_t *high_dots)
+follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const int32_t *high_dots)
 {
 	const ProbeSet *set = block->search->probes;
 	const ProbeTerms *terms = &set->probes[probe].level[LEVEL_FULL];
@@ -128,7 +128,7 @@ follow_up(const Block *block, uint32_t probe, Survivors *survivors, const int32_
 		RowTerms full =
 			stored_row_terms(set->metric, block->span, PLANE_FULL_SCALE, block->first + row);
 
-		float key = screening_key(set->metric == METRIC_COSINE, terms, &full, (float) dot);
+		float key = pruning_key(set->metric == METRIC_COSINE, terms, &full, (float) dot);
 
 		if (!(key <= collector_threshold(collector)))
 			continue;
@@ -146,7 +146,7 @@ follow_up(const Block *block, uint32_t probe, Survivors *survivors, const int32_
 }
 
 static void
-scan_vectors(const Block *block)
+scan_vectors(const ScanBlock *block)
 {
 	const ProbeSet *set = block->search->probes;
 	bool sketched = block->layout->width[PLANE_SKETCH] > 0;
@@ -188,7 +188,7 @@ scan_vectors(const Block *block)
 }
 
 static void
-scan_hashes(const Block *block)
+scan_hashes(const ScanBlock *block)
 {
 	const ProbeSet *set = block->search->probes;
 	const uint64_t *hashes = (const uint64_t *) block_plane(block, PLANE_HASH, 0);
@@ -214,16 +214,16 @@ scan_hashes(const Block *block)
 static void
 scan_tiles(void *context, size_t tile, size_t end)
 {
-	const Search *search = context;
-	const Layout *layout = &search->shard.layout;
+	const ShardSearch *search = context;
+	const CodeLayout *layout = &search->shard.layout;
 
 	while (tile < end)
 	{
-		Block block = {search, layout, span_of_tile(&search->shard, tile), 0, 0};
+		ScanBlock block = {search, layout, span_of_tile(&search->shard, tile), 0, 0};
 		block.first = (tile - block.span->first_tile) * layout->tile_rows;
 		block.rows =
 			MIN(MIN(BLOCK_ROWS, block.span->rows - block.first), (end - tile) * layout->tile_rows);
-		if (layout->dims == HASH_DIMS)
+		if (layout->shape.element == ELEMENT_HASH)
 			scan_hashes(&block);
 		else
 			scan_vectors(&block);
@@ -248,9 +248,9 @@ chunk_sums_fit(const int8_t *codes, size_t code_half)
 }
 
 void
-cpu_scan(const Search *search)
+cpu_scan(const ShardSearch *search)
 {
-	const Layout *layout = &search->shard.layout;
+	const CodeLayout *layout = &search->shard.layout;
 	const ProbeSet *set = search->probes;
 	size_t row_work = (layout->half + layout->width[PLANE_HASH]) * (size_t) set->count;
 	size_t rows = round_up(PIECE_BYTES / row_work + 1, BLOCK_ROWS);

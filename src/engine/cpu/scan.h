@@ -2,8 +2,8 @@
 #ifndef FACEVEC_ENGINE_CPU_SCAN_H
 #define FACEVEC_ENGINE_CPU_SCAN_H
 
-#include "engine/pass/backend.h"
+#include "engine/backend/backend.h"
 
-extern void cpu_scan(const Search *search);
+extern void cpu_scan(const ShardSearch *search);
 
 #endif

@@ -15,16 +15,16 @@
 static Scratch probe_scratch;
 
 uint32_t
-pass_width(const Gallery *gallery, bool brief)
+pass_width(const Cache *cache, bool brief)
 {
-	const Layout *layout = &gallery->store.layout;
-	uint32_t slots = gallery->map.slots_used;
-	double cpu_slots = (double) store_slots_on(&gallery->store, cpu_device(), slots);
-	double pair_work = BOUND_WORK + (layout->width[PLANE_SKETCH] ?: layout->dims);
+	const CodeLayout *layout = &cache->store.layout;
+	uint32_t slots = cache->map.slots_used;
+	double cpu_slots = (double) store_slots_on(&cache->store, cpu_device(), slots);
+	double pair_work = BOUND_WORK + (layout->width[PLANE_SKETCH] ?: layout->shape.dims);
 	double share = pair_work * ((slots - cpu_slots) / GPU_PASS_WORK +
 	                            cpu_slots / (THREAD_PASS_WORK * pool_threads()));
 	double fitting = fmin(1 / share / (brief ? BRIEF_DIVISOR : 1),
-	                      PASS_PROBE_BYTES / (double) (sizeof(float) * layout->dims + 1));
+	                      PASS_PROBE_BYTES / (double) (sizeof(float) * layout->shape.dims + 1));
 	uint32_t width = NARROWEST_PASS;
 
 	while (width < MAX_PASS_PROBES && 2 * width <= fitting)
@@ -46,7 +46,7 @@ prepare_probes(void *context, size_t begin, size_t end)
 
 	for (size_t p = begin; p < end; p++)
 	{
-		probe_prepare(preparation->set, p, &pass->gallery->store.layout, &pass->gallery->model,
+		probe_prepare(preparation->set, p, &pass->cache->store.layout, &pass->cache->codebook,
 		              &pass->questions[p]);
 		collector_reset(&pass->collectors[p], &preparation->set->probes[p],
 		                MAX_PASS_CANDIDATES / pass->count);
@@ -65,9 +65,9 @@ static Status
 search_shards(Pass *pass, const ProbeSet *set)
 {
 	PlacedShard shards[MAX_DEVICES];
-	Search searches[MAX_DEVICES];
-	size_t count = store_shards(&pass->gallery->store, pass->first_slot,
-	                            pass->gallery->map.slots_used, shards);
+	ShardSearch searches[MAX_DEVICES];
+	size_t count =
+		store_shards(&pass->cache->store, pass->first_slot, pass->cache->map.slots_used, shards);
 	Status status = STATUS_SUCCESS;
 	size_t begun = 0;
 
@@ -75,7 +75,7 @@ search_shards(Pass *pass, const ProbeSet *set)
 	while (begun < count && status == STATUS_SUCCESS)
 	{
 		Device *device = shards[begun].device;
-		searches[begun] = (Search){shards[begun].shard, set, pass->collectors};
+		searches[begun] = (ShardSearch){shards[begun].shard, set, pass->collectors};
 		status = device_outcome(device->backend->begin_search(device->context, &searches[begun]));
 		begun += status == STATUS_SUCCESS;
 	}
@@ -93,19 +93,20 @@ search_shards(Pass *pass, const ProbeSet *set)
 Status
 pass_run(Pass *pass)
 {
-	const Gallery *gallery = pass->gallery;
-	const Layout *layout = &gallery->store.layout;
+	const Cache *cache = pass->cache;
+	const CodeLayout *layout = &cache->store.layout;
 
-	if (gallery->map.row_count == 0 || pass->count == 0)
+	if (cache->map.row_count == 0 || pass->count == 0)
 	{
 		for (uint32_t p = 0; p < pass->count; p++)
-			pass->questions[p].reach = REACH_NOTHING;
-		pass->on_gpu = devices_for(gallery->key.placement).gpus > 0;
+			pass->questions[p].coverage = COVER_NOTHING;
+		pass->on_gpu = devices_for(cache->key.placement).gpus > 0;
 		return STATUS_SUCCESS;
 	}
 
 	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count);
-	parallel_for(pass->count, PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(Probe)) + 1,
+	parallel_for(pass->count,
+	             PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1,
 	             prepare_probes, &(Preparation){pass, &set});
 
 	Status status = search_shards(pass, &set);
@@ -130,22 +131,22 @@ add_buffers(const RowMap *map, Candidate *candidates, size_t count)
 bool
 pass_answer(const Pass *pass, uint32_t probe, CandidateList *list, double *rest_bound)
 {
-	const Question *question = &pass->questions[probe];
+	const ProbeRequest *question = &pass->questions[probe];
 	const Collector *collector = &pass->collectors[probe];
-	RowMap *map = &pass->gallery->map;
+	RowMap *map = &pass->cache->map;
 
 	*rest_bound = INFINITY;
-	if (question->reach == REACH_NOTHING)
+	if (question->coverage == COVER_NOTHING)
 		return true;
 
 	const SlotList *unbounded = rowmap_unbounded(map);
-	size_t count =
-		question->reach == REACH_EVERYTHING ? map->row_count : unbounded->count + collector->count;
+	size_t count = question->coverage == COVER_EVERYTHING ? map->row_count
+	                                                      : unbounded->count + collector->count;
 	if (collector->overflowed || count > collector->quota)
 		return false;
 	list->items = reserve(list->items, &list->capacity, list->count + count, sizeof(Candidate));
 
-	if (question->reach == REACH_EVERYTHING)
+	if (question->coverage == COVER_EVERYTHING)
 	{
 		for (uint32_t slot = 0; slot < map->slots_used; slot++)
 			if (rowmap_holds(map, slot))

@@ -1,19 +1,19 @@
-/* One pass over a gallery's codes, on all of its devices, for any number of probes. */
+/* One pass over a cache's codes, on all of its devices, for any number of probes. */
 #ifndef FACEVEC_ENGINE_PASS_PASS_H
 #define FACEVEC_ENGINE_PASS_PASS_H
 
-#include "engine/cache/gallery.h"
+#include "engine/cache/cache.h"
 
 /* Candidates that one pass, and so one probe, may have: 384 MB in a reply. */
 #define MAX_PASS_CANDIDATES ((size_t) 1 << 24)
 
 typedef struct Pass
 {
-	Gallery *gallery;
+	Cache *cache;
 	Metric metric;
 	uint32_t first_slot; /* rows in lower slots may be left out */
 	uint32_t count;
-	Question questions[MAX_PASS_PROBES];
+	ProbeRequest questions[MAX_PASS_PROBES];
 	Collector collectors[MAX_PASS_PROBES];
 	bool on_gpu;
 } Pass;
@@ -26,7 +26,7 @@ typedef struct CandidateList
 } CandidateList;
 
 /* How many probes make a pass that is efficient, or with `brief` one that delays others little. */
-extern uint32_t pass_width(const Gallery *gallery, bool brief);
+extern uint32_t pass_width(const Cache *cache, bool brief);
 
 extern Status pass_run(Pass *pass);
 

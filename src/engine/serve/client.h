@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "engine/cache/gallery.h"
+#include "engine/cache/cache.h"
 #include "common/channel.h"
 
 typedef struct Client
@@ -12,7 +12,7 @@ typedef struct Client
 	Channel channel;
 	TAILQ_ENTRY(Client) among_all;
 
-	Gallery *leased;
+	Cache *leased;
 	bool waiting; /* for the lease that `wanted` asks for */
 	LeaseRequest wanted;
 	TAILQ_ENTRY(Client) among_waiting;

@@ -1,4 +1,4 @@
-/* A request that needs passes over a gallery: a search, or a piece of a self-join. */
+/* A request that needs passes over a cache: a search, or a piece of a self-join. */
 #ifndef FACEVEC_ENGINE_SERVE_JOB_H
 #define FACEVEC_ENGINE_SERVE_JOB_H
 
@@ -37,11 +37,18 @@ struct Job
 	TAILQ_ENTRY(Job) in_queue;
 };
 
-/* The probes stay in the client's buffer until the reply. */
-extern Job *search_job(Client *client, const SearchRequest *request, const void *probes);
+static inline bool
+is_valid_question(const CacheKey *key, uint32_t metric, double max_distance)
+{
+	return is_valid_key(key) && metric >= METRIC_COSINE && metric <= METRIC_HAMMING &&
+	       (metric == METRIC_HAMMING) == (key->shape.element == ELEMENT_HASH) &&
+	       !isnan(max_distance);
+}
 
-/* NULL if the client has been refused. */
-extern Job *pairs_job(Client *client, const PairsRequest *request);
+/* These queue a job or refuse the client. They return false for a malformed request. */
+extern bool handle_search(Client *client, const char *body, size_t length);
+extern bool handle_pairs(Client *client, const char *body, size_t length);
+
 extern void pairs_scrub(void);
 
 #endif

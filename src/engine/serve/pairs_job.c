@@ -5,7 +5,7 @@
  */
 #include <stdlib.h>
 
-#include "engine/serve/job.h"
+#include "engine/serve/scheduler.h"
 
 #define FEWEST_PIECE_ROWS 256
 
@@ -33,9 +33,9 @@ ask(Job *job, Pass *pass, uint32_t count)
 
 	if (count > 0)
 		pass->first_slot =
-			rowmap_first_slot_from(&pass->gallery->map, join->rows[job->answered] >> 16 << 16);
+			rowmap_first_slot_from(&pass->cache->map, join->rows[job->answered] >> 16 << 16);
 	for (size_t p = job->answered; p < job->answered + count; p++)
-		pass->questions[pass->count++] = (Question){
+		pass->questions[pass->count++] = (ProbeRequest){
 			.record = (const uint8_t *) join->records.memory + p * join->record_bytes,
 			.want = WANT_ALL,
 			.max_distance = join->max_distance,
@@ -94,7 +94,7 @@ reply(Job *job, const Pass *pass)
 	for (size_t i = 0; i < join->pair_count; i++)
 		if (i == 0 || compare_pairs(&join->pairs[i], &join->pairs[i - 1]) != 0)
 			pairs[count++] = join->pairs[i];
-	*header = (PairsReply){count, job->probes, pass->gallery->map.row_count, join->next_block,
+	*header = (PairsReply){count, job->probes, pass->cache->map.row_count, join->next_block,
 	                       pass->on_gpu};
 	client_reply(job->client, sizeof *header + count * sizeof(CandidatePair));
 }
@@ -114,15 +114,15 @@ free_join(Job *job)
 
 /* Takes whole blocks, as many as fill one pass. */
 static SlotList
-choose_probes(const Gallery *gallery, uint32_t first_block, uint32_t *next_block)
+choose_probes(const Cache *cache, uint32_t first_block, uint32_t *next_block)
 {
-	size_t most = MAX(pass_width(gallery, false), FEWEST_PIECE_ROWS);
+	size_t most = MAX(pass_width(cache, false), FEWEST_PIECE_ROWS);
 	SlotList slots = {0};
 
-	for (*next_block = first_block; *next_block < gallery->map.blocks_used; ++*next_block)
+	for (*next_block = first_block; *next_block < cache->map.blocks_used; ++*next_block)
 	{
 		size_t before = slots.count;
-		rowmap_block_slots(&gallery->map, *next_block, &slots);
+		rowmap_block_slots(&cache->map, *next_block, &slots);
 		if (slots.count > most && before > 0)
 		{
 			slots.count = before;
@@ -133,41 +133,42 @@ choose_probes(const Gallery *gallery, uint32_t first_block, uint32_t *next_block
 	return slots;
 }
 
-Job *
+/* NULL if the client has been refused. */
+static Job *
 pairs_job(Client *client, const PairsRequest *request)
 {
 	static const JobKind kind = {ask, take, reply, free_join};
-	Gallery *gallery = gallery_fresh(&request->key, request->stamp);
+	Cache *cache = cache_fresh(&request->key, request->stamp);
 
-	if (!gallery)
+	if (!cache)
 	{
 		client_report(client, STATUS_STALE);
 		return NULL;
 	}
 
 	PairsJob *join = allocate_zeroed(1, sizeof(PairsJob));
-	SlotList slots = choose_probes(gallery, request->first_block, &join->next_block);
+	SlotList slots = choose_probes(cache, request->first_block, &join->next_block);
 	join->job = (Job){
 		.kind = &kind,
 		.client = client,
 		.key = request->key,
 		.stamp = request->stamp,
-		.coding = gallery->store.coding,
+		.coding = cache->store.coding,
 		.metric = request->metric,
 		.probes = slots.count,
 		.widest = MAX_PASS_PROBES,
 	};
 	join->max_distance = request->max_distance;
-	join->record_bytes = gallery->store.layout.record_bytes;
+	join->record_bytes = cache->store.layout.record_bytes;
 	join->records = spare_records;
 	spare_records = (Scratch){0};
 	join->rows = allocate_zeroed(slots.count, sizeof(RowId));
 	for (size_t i = 0; i < slots.count; i++)
-		join->rows[i] = rowmap_row(&gallery->map, slots.items[i]);
+		join->rows[i] = rowmap_row(&cache->map, slots.items[i]);
 
 	uint8_t *records = scratch_take(&join->records, slots.count * join->record_bytes);
 	Status status =
-		store_transfer(&gallery->store, &(Transfer){TO_HOST, slots.items, slots.count, records});
+		store_transfer(&cache->store, &(Transfer){TO_HOST, slots.items, slots.count, records});
 	free(slots.items);
 	if (status == STATUS_SUCCESS)
 		return &join->job;
@@ -180,4 +181,19 @@ void
 pairs_scrub(void)
 {
 	scratch_scrub(&spare_records);
+}
+
+bool
+handle_pairs(Client *client, const char *body, size_t length)
+{
+	const PairsRequest *request = (const PairsRequest *) body;
+
+	if (length != sizeof *request ||
+	    !is_valid_question(&request->key, request->metric, request->max_distance))
+		return false;
+
+	Job *job = pairs_job(client, request);
+	if (job)
+		scheduler_add(job);
+	return true;
 }

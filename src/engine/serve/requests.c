@@ -1,7 +1,7 @@
 #include "engine/serve/requests.h"
 
 #include "engine/codec/codec.h"
-#include "engine/cache/lease.h"
+#include "engine/serve/lease.h"
 #include "engine/serve/scheduler.h"
 
 /* A handler returns false for a malformed request. The body is at least its fixed part. */
@@ -11,19 +11,6 @@ typedef struct Handler
 	bool needs_lease;
 	bool (*handle)(Client *client, const char *body, size_t length);
 } Handler;
-
-static bool
-is_valid_key(const CacheKey *key)
-{
-	return dims_of(key->shape) <= FACEVEC_MAX_DIMS && key->placement <= PLACE_CPU;
-}
-
-static bool
-is_valid_question(const CacheKey *key, uint32_t metric, double max_distance)
-{
-	return is_valid_key(key) && metric >= METRIC_COSINE && metric <= METRIC_HAMMING &&
-	       (metric == METRIC_HAMMING) == (dims_of(key->shape) == HASH_DIMS) && !isnan(max_distance);
-}
 
 static bool
 handle_lease(Client *client, const char *body, size_t length)
@@ -86,45 +73,14 @@ handle_commit(Client *client, const char *body, size_t length)
 }
 
 static bool
-handle_search(Client *client, const char *body, size_t length)
+handle_caches(Client *client, const char *body, size_t length)
 {
-	const SearchRequest *request = (const SearchRequest *) body;
-
-	if (!is_valid_question(&request->key, request->metric, request->max_distance) ||
-	    request->want == 0 || request->probes == 0 || request->probes > MAX_PROBES_PER_REQUEST ||
-	    length != sizeof *request + request->probes * value_bytes(request->key.shape))
-		return false;
-	if (gallery_fresh(&request->key, request->stamp))
-		scheduler_add(search_job(client, request, request + 1));
-	else
-		client_report(client, STATUS_STALE);
-	return true;
-}
-
-static bool
-handle_pairs(Client *client, const char *body, size_t length)
-{
-	const PairsRequest *request = (const PairsRequest *) body;
-
-	if (length != sizeof *request ||
-	    !is_valid_question(&request->key, request->metric, request->max_distance))
-		return false;
-
-	Job *job = pairs_job(client, request);
-	if (job)
-		scheduler_add(job);
-	return true;
-}
-
-static bool
-handle_galleries(Client *client, const char *body, size_t length)
-{
-	GalleryList all = all_galleries();
+	CacheList all = all_caches();
 	CacheInfo *infos = client_reply_buffer(client, all.count * sizeof *infos);
 
 	(void) body, (void) length;
 	for (size_t i = 0; infos && i < all.count; i++)
-		infos[i] = gallery_info(all.items[i]);
+		infos[i] = cache_info(all.items[i]);
 	if (infos)
 		client_reply(client, all.count * sizeof *infos);
 	return true;
@@ -148,7 +104,7 @@ static bool
 handle_evict(Client *client, const char *body, size_t length)
 {
 	EvictRequest request = *(const EvictRequest *) body;
-	GalleryList all = all_galleries();
+	CacheList all = all_caches();
 	uint64_t freed = 0;
 
 	if (length != sizeof request)
@@ -158,7 +114,7 @@ handle_evict(Client *client, const char *body, size_t length)
 		const CacheKey *key = &all.items[i]->key;
 		if (key->database == request.database && (!request.table || key->table == request.table))
 		{
-			gallery_free(all.items[i]);
+			cache_free(all.items[i]);
 			freed++;
 		}
 	}
@@ -174,7 +130,7 @@ static const Handler handlers[] = {
 	[OP_COMMIT] = {sizeof(CommitRequest), true, handle_commit},
 	[OP_SEARCH] = {sizeof(SearchRequest), false, handle_search},
 	[OP_PAIRS] = {sizeof(PairsRequest), false, handle_pairs},
-	[OP_CACHES] = {0, false, handle_galleries},
+	[OP_CACHES] = {0, false, handle_caches},
 	[OP_DEVICES] = {0, false, handle_devices},
 	[OP_EVICT] = {sizeof(EvictRequest), false, handle_evict},
 };

@@ -19,12 +19,12 @@ static bool large_job_ran_last;
 static double courteous_until;
 
 /* A job's probes in the present pass. */
-typedef struct Share
+typedef struct Slice
 {
 	Job *job;
 	uint32_t first;
 	uint32_t count;
-} Share;
+} Slice;
 
 void
 scheduler_add(Job *job)
@@ -57,53 +57,53 @@ next_job(void)
 	return TAILQ_FIRST(&queue);
 }
 
-static Gallery *
-gallery_of(const Job *job)
+static Cache *
+cache_of(const Job *job)
 {
-	Gallery *gallery = gallery_fresh(&job->key, job->stamp);
-	return gallery && (!job->coding || job->coding == gallery->store.coding) ? gallery : NULL;
+	Cache *cache = cache_fresh(&job->key, job->stamp);
+	return cache && (!job->coding || job->coding == cache->store.coding) ? cache : NULL;
 }
 
-static Share
+static Slice
 join_pass(Job *job, uint32_t most)
 {
-	Share share = {job, pass.count, MIN(job->probes - job->answered, MIN(most, job->widest))};
-	job->kind->ask(job, &pass, share.count);
-	return share;
+	Slice slice = {job, pass.count, MIN(job->probes - job->answered, MIN(most, job->widest))};
+	job->kind->ask(job, &pass, slice.count);
+	return slice;
 }
 
 static size_t
-fill_pass(Job *first, Gallery *gallery, Share shares[MOST_SHARERS])
+fill_pass(Job *first, Cache *cache, Slice slices[MOST_SHARERS])
 {
-	uint32_t width = pass_width(gallery, !first->shareable && seconds_now() < courteous_until);
+	uint32_t width = pass_width(cache, !first->shareable && seconds_now() < courteous_until);
 	size_t count = 0;
 
-	pass.gallery = gallery;
+	pass.cache = cache;
 	pass.metric = first->metric;
 	pass.first_slot = 0;
 	pass.count = 0;
-	shares[count++] = join_pass(first, width);
+	slices[count++] = join_pass(first, width);
 	for (Job *job = TAILQ_NEXT(first, in_queue); job && first->shareable && count < MOST_SHARERS;
 	     job = TAILQ_NEXT(job, in_queue))
 		if (job->shareable && job->metric == pass.metric && pass.count + job->probes <= width &&
-		    gallery_of(job) == gallery)
-			shares[count++] = join_pass(job, width);
+		    cache_of(job) == cache)
+			slices[count++] = join_pass(job, width);
 	return count;
 }
 
 static void
-settle(Share share, Status status)
+take_answers(Slice slice, Status status)
 {
-	Job *job = share.job;
+	Job *job = slice.job;
 
-	for (uint32_t i = 0; i < share.count && job->answered < job->probes && !status; i++)
+	for (uint32_t i = 0; i < slice.count && job->answered < job->probes && !status; i++)
 	{
-		status = job->kind->take(job, &pass, share.first + i);
+		status = job->kind->take(job, &pass, slice.first + i);
 		job->answered += status == STATUS_SUCCESS;
 	}
 	if (status == STATUS_TOO_LARGE && pass.count > 1)
 	{
-		job->widest = MAX(share.count / NARROWING, 1);
+		job->widest = MAX(slice.count / NARROWING, 1);
 		job->shareable = false;
 	}
 	else if (status != STATUS_SUCCESS)
@@ -129,15 +129,15 @@ scheduler_step(void)
 	if (!first)
 		return false;
 
-	Gallery *gallery = gallery_of(first);
-	if (!gallery)
+	Cache *cache = cache_of(first);
+	if (!cache)
 	{
 		refuse(first, STATUS_STALE);
 		return true;
 	}
 
-	Share shares[MOST_SHARERS];
-	size_t count = fill_pass(first, gallery, shares);
+	Slice slices[MOST_SHARERS];
+	size_t count = fill_pass(first, cache, slices);
 	double started = seconds_now();
 	Status status = pass_run(&pass);
 	bool quick = seconds_now() - started < (pass.on_gpu ? SHORT_GPU_PASS : SHORT_CPU_PASS);
@@ -146,8 +146,8 @@ scheduler_step(void)
 	courteous_until = first->shareable ? started + COURTESY_SECONDS : courteous_until;
 	for (size_t i = 0; i < count; i++)
 	{
-		shares[i].job->client->channel.worth_spinning = quick && count == 1 && pool_threads() > 1;
-		settle(shares[i], status);
+		slices[i].job->client->channel.worth_spinning = quick && count == 1 && pool_threads() > 1;
+		take_answers(slices[i], status);
 	}
 	return true;
 }

@@ -1,5 +1,5 @@
 /*
- * Decides what the next pass is for. Small searches of one gallery that are waiting share a pass,
+ * Decides what the next pass is for. Small searches of one cache that are waiting share a pass,
  * and none waits for company. A large job runs a slice at a time, with small ones in between.
  */
 #ifndef FACEVEC_ENGINE_SERVE_SCHEDULER_H

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "engine/codec/codec.h"
-#include "engine/serve/job.h"
+#include "engine/serve/scheduler.h"
 
 #define MOST_SHAREABLE_PROBES 8
 #define MOST_SHAREABLE_WANT 256
@@ -22,7 +22,7 @@ ask(Job *job, Pass *pass, uint32_t count)
 	const SearchJob *search = (SearchJob *) job;
 
 	for (size_t p = job->answered; p < job->answered + count; p++)
-		pass->questions[pass->count++] = (Question){
+		pass->questions[pass->count++] = (ProbeRequest){
 			.value = search->values + p * value_bytes(job->key.shape),
 			.want = search->want,
 			.max_distance = search->max_distance,
@@ -39,7 +39,7 @@ take(Job *job, const Pass *pass, uint32_t index)
 	if (!pass_answer(pass, index, &search->candidates, &answer->rest_bound))
 		return STATUS_TOO_LARGE;
 	answer->count = search->candidates.count - before;
-	pass->gallery->searches++;
+	pass->cache->searches++;
 	if (search->candidates.count > REPLY_CANDIDATES)
 		job->probes = job->answered + 1;
 	return STATUS_SUCCESS;
@@ -56,7 +56,7 @@ reply(Job *job, const Pass *pass)
 
 	if (!header)
 		return;
-	*header = (SearchReply){pass->gallery->map.row_count, job->answered, pass->on_gpu};
+	*header = (SearchReply){pass->cache->map.row_count, job->answered, pass->on_gpu};
 	memcpy(header + 1, search->answers, answer_bytes);
 	if (candidate_bytes > 0)
 		memcpy((char *) (header + 1) + answer_bytes, search->candidates.items, candidate_bytes);
@@ -70,7 +70,8 @@ free_search(Job *job)
 	free(job);
 }
 
-Job *
+/* The probes stay in the client's buffer until the reply. */
+static Job *
 search_job(Client *client, const SearchRequest *request, const void *probes)
 {
 	static const JobKind kind = {ask, take, reply, free_search};
@@ -94,4 +95,20 @@ search_job(Client *client, const SearchRequest *request, const void *probes)
 	search->want = request->want;
 	search->max_distance = request->max_distance;
 	return &search->job;
+}
+
+bool
+handle_search(Client *client, const char *body, size_t length)
+{
+	const SearchRequest *request = (const SearchRequest *) body;
+
+	if (!is_valid_question(&request->key, request->metric, request->max_distance) ||
+	    request->want == 0 || request->probes == 0 || request->probes > MAX_PROBES_PER_REQUEST ||
+	    length != sizeof *request + request->probes * value_bytes(request->key.shape))
+		return false;
+	if (cache_fresh(&request->key, request->stamp))
+		scheduler_add(search_job(client, request, request + 1));
+	else
+		client_report(client, STATUS_STALE);
+	return true;
 }

@@ -5,7 +5,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "engine/cache/lease.h"
+#include "engine/serve/lease.h"
 #include "engine/base/pool.h"
 #include "engine/serve/requests.h"
 #include "engine/serve/scheduler.h"
@@ -112,8 +112,8 @@ shut_down(Server *server)
 		next = TAILQ_NEXT(client, among_all);
 		drop_client(server, client);
 	}
-	while (all_galleries().count > 0)
-		gallery_free(all_galleries().items[0]);
+	while (all_caches().count > 0)
+		cache_free(all_caches().items[0]);
 	scrub_buffers();
 	devices_close();
 	close(server->poller);
@@ -135,7 +135,7 @@ server_run(const ServiceSettings *settings, int listener, int heartbeat, int sto
 		if (now >= next_chores)
 		{
 			(void) !write(heartbeat, "", 1);
-			galleries_reap();
+			caches_reap();
 			leases_grant();
 			scrub_buffers();
 			next_chores = now + CHORE_SECONDS;

@@ -9,7 +9,7 @@
 
 #include "engine/codec/codec.h"
 #include "engine/contract.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 #include "engine/base/pool.h"
 #include "engine/samples.h"
 #include "textbook.h"
@@ -24,7 +24,7 @@ typedef struct Fill
 {
 	void *values;
 	Kind kind;
-	uint32_t dims;
+	Shape shape;
 	size_t first;
 	size_t count;
 } Fill;
@@ -33,7 +33,7 @@ static void *
 fill_share(void *argument)
 {
 	Fill *fill = argument;
-	fill_rows(fill->values, fill->kind, fill->dims, fill->first, fill->count);
+	fill_rows(fill->values, fill->kind, fill->shape, fill->first, fill->count);
 	return NULL;
 }
 
@@ -48,8 +48,8 @@ fill_in_parallel(Fill all)
 	for (size_t t = 0; t < threads; t++)
 	{
 		size_t begin = all.count * t / threads, end = all.count * (t + 1) / threads;
-		shares[t] = (Fill){(char *) all.values + begin * dims_bytes(all.dims), all.kind, all.dims,
-		                   all.first + begin, end - begin};
+		shares[t] = (Fill){(char *) all.values + begin * value_bytes(all.shape), all.kind,
+		                   all.shape, all.first + begin, end - begin};
 		pthread_create(&workers[t], NULL, fill_share, &shares[t]);
 	}
 	for (size_t t = 0; t < threads; t++)
@@ -59,26 +59,26 @@ fill_in_parallel(Fill all)
 static void
 load(Channel *channel, const Table *table, Kind kind)
 {
-	uint32_t dims = dims_of(table->key.shape);
-	size_t chunk = round_up(CHUNK_BYTES_OF_ROWS / dims_bytes(dims), BLOCK_TUPLES);
-	void *values = allocate_zeroed(MIN(chunk, table->rows), dims_bytes(dims));
+	Shape shape = table->key.shape;
+	size_t chunk = round_up(CHUNK_BYTES_OF_ROWS / value_bytes(shape), BLOCK_TUPLES);
+	void *values = allocate_zeroed(MIN(chunk, table->rows), value_bytes(shape));
 	double seconds = 0;
 
 	CHECK(rig_lease(channel, table->key, 1, table->rows) == STATUS_SUCCESS);
 	for (size_t first = 0; first < table->rows; first += chunk)
 	{
 		size_t count = MIN(chunk, table->rows - first);
-		fill_in_parallel((Fill){values, kind, dims, first, count});
+		fill_in_parallel((Fill){values, kind, shape, first, count});
 		seconds -= seconds_now();
-		CHECK(rig_put(channel, dims, first, values, count) == STATUS_SUCCESS);
+		CHECK(rig_put(channel, shape, first, values, count) == STATUS_SUCCESS);
 		seconds += seconds_now();
 	}
 	CHECK(rig_commit(channel, 1, table->rows) == STATUS_SUCCESS);
 	free(values);
 
-	CacheInfo info = rig_gallery(channel, table->key.table);
+	CacheInfo info = rig_cache(channel, table->key.table);
 	printf("%zu x %u: loaded at %.2f M rows/s; %u axes; %.1f bytes a row, and %.1f spare\n",
-	       table->rows, dims, (double) table->rows / seconds / 1e6, info.sketch_axes,
+	       table->rows, shape.dims, (double) table->rows / seconds / 1e6, info.sketch_axes,
 	       (double) ((info.gpu_bytes ?: info.cpu_bytes) - info.spare_bytes) / (double) table->rows,
 	       (double) info.spare_bytes / (double) table->rows);
 }
@@ -93,20 +93,21 @@ compare_doubles(const void *a, const void *b)
 static void
 time_searches(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want)
 {
-	uint32_t dims = dims_of(table->key.shape);
+	Shape shape = table->key.shape;
 	SearchRequest request =
-		request_for(table, dims ? METRIC_COSINE : METRIC_HAMMING, probes, want, INFINITY);
+		request_for(table, shape.element == ELEMENT_FLOAT ? METRIC_COSINE : METRIC_HAMMING, probes,
+	                want, INFINITY);
 	double timings[MOST_TIMINGS], spent = 0;
 	size_t count = 0, candidates = 0;
 
 	/* The last row must find itself. */
-	void *values = make_rows(kind, dims, table->rows - 1, probes);
+	void *values = make_rows(kind, shape, table->rows - 1, probes);
 	RigAnswer answer = rig_search(channel, request, values);
 	CHECK(answer.status == STATUS_SUCCESS && answer.candidates[0].row == ROW_ID(table->rows - 1));
 
 	for (; count < MOST_TIMINGS && (count < 3 || spent < SECONDS_EACH); spent += timings[count++])
 	{
-		fill_rows(values, kind, dims, FIRST_PROBE + count * probes, probes);
+		fill_rows(values, kind, shape, FIRST_PROBE + count * probes, probes);
 		timings[count] = -seconds_now();
 		answer = rig_search(channel, request, values);
 		timings[count] += seconds_now();
@@ -123,8 +124,9 @@ time_searches(Channel *channel, const Table *table, Kind kind, uint32_t probes, 
 static void
 time_pairs(Channel *channel, const Table *table)
 {
-	PairsRequest request = {table->key, 1, 0.05,
-	                        dims_of(table->key.shape) ? METRIC_COSINE : METRIC_HAMMING, 0};
+	PairsRequest request = {
+		table->key, 1, 0.05,
+		table->key.shape.element == ELEMENT_FLOAT ? METRIC_COSINE : METRIC_HAMMING, 0};
 	double started = seconds_now();
 	size_t pairs = 0;
 
@@ -141,11 +143,12 @@ static void
 time_textbook(const Table *table, Kind kind)
 {
 #ifdef HAVE_CUDA
-	uint32_t dims = dims_of(table->key.shape);
-	float *values = allocate_zeroed(table->rows + 1, dims_bytes(dims));
+	Shape shape = table->key.shape;
+	float *values = allocate_zeroed(table->rows + 1, value_bytes(shape));
 
-	fill_in_parallel((Fill){values, kind, dims, 0, table->rows + 1});
-	CHECK(time_textbook_kernels(values, table->rows, dims, values + table->rows * dims));
+	fill_in_parallel((Fill){values, kind, shape, 0, table->rows + 1});
+	CHECK(
+		time_textbook_kernels(values, table->rows, shape.dims, values + table->rows * shape.dims));
 	free(values);
 #else
 	(void) table, (void) kind;
@@ -161,7 +164,8 @@ main(int argc, char **argv)
 
 	bool on_gpu = strcmp(argv[1], "gpu") == 0;
 	Kind kind = strcmp(argv[2], "low-rank") == 0 ? KIND_LOW_RANK : KIND_ISOTROPIC;
-	CacheKey key = {1,  1, 1, shape_of(strtoul(argv[4], NULL, 10)), on_gpu ? PLACE_GPU : PLACE_CPU,
+	uint32_t dims = strtoul(argv[4], NULL, 10);
+	CacheKey key = {1,  1, 1, dims ? FLOAT_SHAPE(dims) : HASH_SHAPE, on_gpu ? PLACE_GPU : PLACE_CPU,
 	                {0}};
 	Table table = {key, 1, NULL, strtoul(argv[3], NULL, 10)};
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/codec/codec.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 #include "common/distance.h"
 
 static const void *
@@ -20,7 +20,7 @@ reference_distance(const Table *table, Metric metric, const void *probe, size_t 
 
 	if (metric == METRIC_HAMMING)
 		return __builtin_popcountll(*(const uint64_t *) probe ^ *(const uint64_t *) value);
-	return face_distance(metric, probe, value, (int) dims_of(table->key.shape));
+	return face_distance(metric, probe, value, table->key.shape.dims);
 }
 
 SearchRequest

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "engine/codec/codec.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 #include "engine/serve/server.h"
 
 #define PUT_BYTES (4 << 20)
@@ -140,9 +140,9 @@ put_once(Channel *channel, size_t bytes, size_t first, const void *values, size_
 }
 
 Status
-rig_put(Channel *channel, uint32_t dims, size_t first, const void *values, size_t count)
+rig_put(Channel *channel, Shape shape, size_t first, const void *values, size_t count)
 {
-	size_t size = dims_bytes(dims), most = round_up(PUT_BYTES / size, BLOCK_TUPLES);
+	size_t size = value_bytes(shape), most = round_up(PUT_BYTES / size, BLOCK_TUPLES);
 	Status status = STATUS_SUCCESS;
 
 	for (size_t done = 0; done < count && !status; done += most)
@@ -167,7 +167,7 @@ rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values, siz
 		if (status || !((LeaseReply *) channel->buffer)->granted)
 			return status;
 		CHECK(loads < 2);
-		status = rig_put(channel, dims_of(key.shape), 0, values, rows);
+		status = rig_put(channel, key.shape, 0, values, rows);
 		status = status ? status : rig_commit(channel, stamp, rows);
 		if (status)
 			return status;
@@ -207,7 +207,7 @@ rig_search(Channel *channel, SearchRequest request, const void *probes)
 }
 
 CacheInfo
-rig_gallery(Channel *channel, uint32_t table)
+rig_cache(Channel *channel, uint32_t table)
 {
 	rig_send(channel, OP_CACHES, NULL, 0);
 	size_t count = rig_receive(channel).length / sizeof(CacheInfo);

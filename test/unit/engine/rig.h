@@ -36,11 +36,11 @@ extern Status rig_call(Channel *channel, Operation operation, const void *body, 
 extern Status rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows);
 
 /* Replaces whole blocks from row `first` on, in requests of the size that a backend makes. */
-extern Status rig_put(Channel *channel, uint32_t dims, size_t first, const void *values,
+extern Status rig_put(Channel *channel, Shape shape, size_t first, const void *values,
                       size_t count);
 extern Status rig_commit(Channel *channel, uint64_t stamp, size_t table_rows);
 
-/* Lease, put and commit, again if the engine re-fits its model. */
+/* Lease, put and commit, again if the engine re-fits its codebook. */
 extern Status rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values,
                        size_t rows);
 
@@ -57,7 +57,7 @@ extern void rig_ask(Channel *channel, SearchRequest request, const void *probes)
 extern RigAnswer rig_answer(Channel *channel);
 extern RigAnswer rig_search(Channel *channel, SearchRequest request, const void *probes);
 
-/* All zero if there is no gallery of that table. */
-extern CacheInfo rig_gallery(Channel *channel, uint32_t table);
+/* All zero if there is no cache of that table. */
+extern CacheInfo rig_cache(Channel *channel, uint32_t table);
 
 #endif

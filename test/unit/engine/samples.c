@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "engine/codec/codec.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 #include "common/engine_protocol.h"
 
 #define RANK 48
@@ -73,21 +73,21 @@ fill_vector(float *row, Kind kind, uint32_t dims, size_t number)
 }
 
 void
-fill_rows(void *values, Kind kind, uint32_t dims, size_t first, size_t count)
+fill_rows(void *values, Kind kind, Shape shape, size_t first, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 	{
-		if (dims != HASH_DIMS)
-			fill_vector((float *) values + i * dims, kind, dims, first + i);
+		if (shape.element == ELEMENT_FLOAT)
+			fill_vector((float *) values + i * shape.dims, kind, shape.dims, first + i);
 		else
 			((uint64_t *) values)[i] = state_for(first + i) & (kind % 2 ? 0x0F0F : UINT64_MAX);
 	}
 }
 
 void *
-make_rows(Kind kind, uint32_t dims, size_t first, size_t count)
+make_rows(Kind kind, Shape shape, size_t first, size_t count)
 {
-	void *values = allocate_zeroed(count, dims_bytes(dims));
-	fill_rows(values, kind, dims, first, count);
+	void *values = allocate_zeroed(count, value_bytes(shape));
+	fill_rows(values, kind, shape, first, count);
 	return values;
 }

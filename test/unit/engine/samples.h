@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/value.h"
+
 typedef enum Kind
 {
 	KIND_ISOTROPIC,  /* about unit length */
@@ -20,10 +22,9 @@ typedef enum Kind
 
 extern uint64_t next_random(uint64_t *state);
 
-/* `dims` floats for each row, or with HASH_DIMS a hash. */
-extern void fill_rows(void *values, Kind kind, uint32_t dims, size_t first, size_t count);
+extern void fill_rows(void *values, Kind kind, Shape shape, size_t first, size_t count);
 
 /* The same in new memory, which the caller frees. */
-extern void *make_rows(Kind kind, uint32_t dims, size_t first, size_t count);
+extern void *make_rows(Kind kind, Shape shape, size_t first, size_t count);
 
 #endif

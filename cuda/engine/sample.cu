@@ -1,11 +1,11 @@
 /* Picks the most promising row of each tile, by its first plane. */
-#include "engine/screen.cuh"
+#include "engine/prune.cuh"
 
 #define RESIDENT_BLOCKS 16
 
-template <Format FORMAT>
+template <CodeFormat FORMAT>
 __global__ static void
-__launch_bounds__(SCAN_THREADS) seed_vectors(const __grid_constant__ Plan plan, Tiles tiles)
+__launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan, Tiles tiles)
 {
 
 	const uint32_t row_bits = VECTOR_TILE_ROWS - 1;
@@ -47,8 +47,8 @@ __launch_bounds__(SCAN_THREADS) seed_vectors(const __grid_constant__ Plan plan, 
 }
 
 void
-launch_vector_seed(const Launcher *launcher, const Plan *plan, Tiles tiles)
+launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
-	launch(launcher, plan->sketched ? seed_vectors<FORMAT_BYTES> : seed_vectors<FORMAT_NIBBLES>,
+	launch(launcher, plan->sketched ? sample_vectors<FORMAT_BYTES> : sample_vectors<FORMAT_NIBBLES>,
 	       grid_over(launcher, plan, tiles, 1, RESIDENT_BLOCKS), SCAN_THREADS, plan, tiles);
 }

@@ -1,11 +1,11 @@
-#include "engine/codec/model.h"
+#include "engine/codec/codebook.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/codec/layout.h"
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 #include "engine/base/pool.h"
 #include "engine/codec/vector.h"
 
@@ -17,30 +17,31 @@
 #define GOOD_TAIL 0.06
 #define HOPELESS_TAIL 0.5
 
-typedef struct Sample
+typedef struct CentredRows
 {
 	float *rows; /* [count][dims], centred */
 	size_t count;
 	size_t dims;
-} Sample;
+} CentredRows;
 
-static Sample
-centred_sample(const Model *model, const float *directions, size_t count)
+static CentredRows
+centred_sample(const Codebook *codebook, const float *directions, size_t count)
 {
-	Sample sample = {allocate_zeroed(count * model->dims, sizeof(float)), count, model->dims};
-	memcpy(sample.rows, directions, count * model->dims * sizeof(float));
+	CentredRows sample = {allocate_zeroed(count * codebook->dims, sizeof(float)), count,
+	                      codebook->dims};
+	memcpy(sample.rows, directions, count * codebook->dims * sizeof(float));
 	for (size_t row = 0; row < count; row++)
-		vector_add_scaled(sample.rows + row * sample.dims, -1, model->centre, sample.dims);
+		vector_add_scaled(sample.rows + row * sample.dims, -1, codebook->centre, sample.dims);
 	return sample;
 }
 
 static void
-sample_free(Sample *sample)
+sample_free(CentredRows *sample)
 {
 	free_zeroed(sample->rows, sample->count * sample->dims * sizeof(float));
 }
 
-/* The sample's variance, and the part of it that lies outside the model's axes. */
+/* The sample's variance, and the part of it that lies outside the codebook's axes. */
 typedef struct Energy
 {
 	double total;
@@ -48,16 +49,16 @@ typedef struct Energy
 } Energy;
 
 static Energy
-energy_of(const Model *model, const float *rows, size_t count)
+energy_of(const Codebook *codebook, const float *rows, size_t count)
 {
 	Energy energy = {0};
 	float head[MAX_AXES];
-	for (const float *row = rows; row < rows + count * model->dims; row += model->dims)
+	for (const float *row = rows; row < rows + count * codebook->dims; row += codebook->dims)
 	{
-		double total = vector_dot(row, row, model->dims);
-		matrix_times_vector(head, model->axes, model->axis_count, row, model->dims);
+		double total = vector_dot(row, row, codebook->dims);
+		matrix_times_vector(head, codebook->axes, codebook->axis_count, row, codebook->dims);
 		energy.total += total;
-		energy.tail += total - vector_dot(head, head, model->axis_count);
+		energy.tail += total - vector_dot(head, head, codebook->axis_count);
 	}
 	return energy;
 }
@@ -75,14 +76,14 @@ remove_component(double *restrict axis, const double *restrict other, size_t dim
 
 /* Gram-Schmidt in double, twice over. An axis that the earlier ones already span becomes zero. */
 static void
-orthonormalise(Model *model)
+orthonormalise(Codebook *codebook)
 {
-	size_t dims = model->dims;
-	double *basis = allocate_zeroed(model->axis_count * dims, sizeof(double));
+	size_t dims = codebook->dims;
+	double *basis = allocate_zeroed(codebook->axis_count * dims, sizeof(double));
 
-	for (size_t a = 0; a < model->axis_count; a++)
+	for (size_t a = 0; a < codebook->axis_count; a++)
 	{
-		float *stored = model->axes + a * dims;
+		float *stored = codebook->axes + a * dims;
 		double *axis = basis + a * dims;
 		double before = vector_norm(stored, dims), after = 0;
 
@@ -97,12 +98,12 @@ orthonormalise(Model *model)
 		for (size_t i = 0; i < dims; i++)
 			stored[i] = (float) (axis[i] *= factor);
 	}
-	free_zeroed(basis, model->axis_count * dims * sizeof(double));
+	free_zeroed(basis, codebook->axis_count * dims * sizeof(double));
 }
 
 typedef struct Iteration
 {
-	const Sample *training;
+	const CentredRows *training;
 	const float *axes;
 	float *next;
 } Iteration;
@@ -125,64 +126,64 @@ multiply_by_covariance(void *context, size_t begin, size_t end)
 }
 
 static void
-drop_axes(Model *model)
+drop_axes(Codebook *codebook)
 {
-	free_zeroed(model->axes, (size_t) model->axis_count * model->dims * sizeof(float));
-	model->axes = NULL;
-	model->axis_count = 0;
+	free_zeroed(codebook->axes, (size_t) codebook->axis_count * codebook->dims * sizeof(float));
+	codebook->axes = NULL;
+	codebook->axis_count = 0;
 }
 
 /* Subspace iteration, started from rows of the sample. */
 static void
-fit_axes(Model *model, const Sample *training, uint32_t axis_count)
+fit_axes(Codebook *codebook, const CentredRows *training, uint32_t axis_count)
 {
 	size_t values = axis_count * training->dims;
 
-	model->axis_count = axis_count;
-	model->axes = allocate_zeroed(values, sizeof(float));
+	codebook->axis_count = axis_count;
+	codebook->axes = allocate_zeroed(values, sizeof(float));
 	for (size_t a = 0; a < axis_count; a++)
-		memcpy(model->axes + a * training->dims,
+		memcpy(codebook->axes + a * training->dims,
 		       training->rows + a * training->count / axis_count * training->dims,
 		       training->dims * sizeof(float));
-	orthonormalise(model);
+	orthonormalise(codebook);
 
 	for (int round = 0; round < SUBSPACE_ITERATIONS; round++)
 	{
-		Iteration iteration = {training, model->axes, allocate_zeroed(values, sizeof(float))};
+		Iteration iteration = {training, codebook->axes, allocate_zeroed(values, sizeof(float))};
 		parallel_for(axis_count, 4, multiply_by_covariance, &iteration);
-		free_zeroed(model->axes, values * sizeof(float));
-		model->axes = iteration.next;
-		orthonormalise(model);
+		free_zeroed(codebook->axes, values * sizeof(float));
+		codebook->axes = iteration.next;
+		orthonormalise(codebook);
 	}
 }
 
 /* The fewest axes that describe rows they were not fitted to, in no more bytes than four bits. */
 static void
-choose_axes(Model *model, const Sample *sample)
+choose_axes(Codebook *codebook, const CentredRows *sample)
 {
 	size_t held_out = sample->count / 8;
-	Sample training = {sample->rows, sample->count - held_out, sample->dims};
+	CentredRows training = {sample->rows, sample->count - held_out, sample->dims};
 
-	for (uint32_t axes = CHUNK_BYTES; axes <= MIN(MAX_AXES, model->dims / 2); axes *= 2)
+	for (uint32_t axes = CHUNK_BYTES; axes <= MIN(MAX_AXES, codebook->dims / 2); axes *= 2)
 	{
 		if (2 * axes > training.count)
 			return;
-		fit_axes(model, &training, axes);
-		Energy energy = energy_of(model, sample->rows + training.count * sample->dims, held_out);
+		fit_axes(codebook, &training, axes);
+		Energy energy = energy_of(codebook, sample->rows + training.count * sample->dims, held_out);
 		if (energy.tail < GOOD_TAIL * energy.total)
 			return;
-		drop_axes(model);
+		drop_axes(codebook);
 		if (energy.tail >= HOPELESS_TAIL * energy.total)
 			return;
 	}
 }
 
-Model
-model_fit(const float *directions, size_t count, uint32_t dims, size_t rows)
+Codebook
+codebook_fit(const float *directions, size_t count, uint32_t dims, size_t rows)
 {
-	Model model = {.dims = dims, .centre = allocate_zeroed(dims, sizeof(float))};
+	Codebook codebook = {.dims = dims, .centre = allocate_zeroed(dims, sizeof(float))};
 	if (count < FEWEST_ROWS_TO_FIT)
-		return model;
+		return codebook;
 
 	/* In double: under a large common offset the directions differ only in their last digits. */
 	double *sum = allocate_zeroed(dims, sizeof(double));
@@ -190,44 +191,45 @@ model_fit(const float *directions, size_t count, uint32_t dims, size_t rows)
 		for (size_t i = 0; i < dims; i++)
 			sum[i] += directions[row * dims + i];
 	for (size_t i = 0; i < dims; i++)
-		model.centre[i] = (float) (sum[i] / (double) count);
+		codebook.centre[i] = (float) (sum[i] / (double) count);
 	free_zeroed(sum, dims * sizeof(double));
 
 	if (rows >= FEWEST_ROWS_FOR_AXES && dims <= MOST_DIMS_FOR_AXES)
 	{
-		Sample sample = centred_sample(&model, directions, count);
-		choose_axes(&model, &sample);
+		CentredRows sample = centred_sample(&codebook, directions, count);
+		choose_axes(&codebook, &sample);
 		sample_free(&sample);
 	}
-	return model;
+	return codebook;
 }
 
 static Energy
-energy_under(const Model *model, const float *directions, size_t count)
+energy_under(const Codebook *codebook, const float *directions, size_t count)
 {
-	Sample sample = centred_sample(model, directions, count);
-	Energy energy = energy_of(model, sample.rows, count);
+	CentredRows sample = centred_sample(codebook, directions, count);
+	Energy energy = energy_of(codebook, sample.rows, count);
 	sample_free(&sample);
 	return energy;
 }
 
 bool
-model_is_outdated(const Model *model, const Model *fitted, const float *directions, size_t count)
+codebook_is_outdated(const Codebook *codebook, const Codebook *fitted, const float *directions,
+                     size_t count)
 {
 	if (count < FEWEST_ROWS_TO_FIT)
-		return vector_max_abs(model->centre, model->dims) > 0;
+		return vector_max_abs(codebook->centre, codebook->dims) > 0;
 
-	Energy old = energy_under(model, directions, count);
+	Energy old = energy_under(codebook, directions, count);
 	Energy new = energy_under(fitted, directions, count);
 	bool axes_miss = old.tail > 2 * GOOD_TAIL * old.total;
 	return old.total > 1.5 * new.total + 1e-12 * (double) count ||
-	       (axes_miss && (model->axis_count > 0 || fitted->axis_count > 0));
+	       (axes_miss && (codebook->axis_count > 0 || fitted->axis_count > 0));
 }
 
 void
-model_free(Model *model)
+codebook_free(Codebook *codebook)
 {
-	drop_axes(model);
-	free_zeroed(model->centre, model->dims * sizeof(float));
-	model->centre = NULL;
+	drop_axes(codebook);
+	free_zeroed(codebook->centre, codebook->dims * sizeof(float));
+	codebook->centre = NULL;
 }

@@ -1,8 +1,8 @@
 /* What a kind of device must provide. Everything above this table is written once. */
-#ifndef FACEVEC_ENGINE_PASS_BACKEND_H
-#define FACEVEC_ENGINE_PASS_BACKEND_H
+#ifndef FACEVEC_ENGINE_BACKEND_BACKEND_H
+#define FACEVEC_ENGINE_BACKEND_BACKEND_H
 
-#include "engine/pass/collector.h"
+#include "engine/backend/collector.h"
 #include "engine/codec/probe.h"
 #include "common/engine_protocol.h"
 
@@ -23,12 +23,12 @@ typedef struct Transfer
 	uint8_t *records; /* one for each slot; NULL empties the slots */
 } Transfer;
 
-typedef struct Search
+typedef struct ShardSearch
 {
 	Shard shard;
 	const ProbeSet *probes;
 	Collector *collectors; /* one for each probe */
-} Search;
+} ShardSearch;
 
 /* Operations return STATUS_SUCCESS, STATUS_NO_MEMORY or STATUS_FAILED. */
 typedef struct Backend
@@ -45,8 +45,8 @@ typedef struct Backend
 	 * Adds to each collector every row of the shard that its final threshold may admit. A search
 	 * is begun on every device before any is finished, so that they work at once.
 	 */
-	Status (*begin_search)(void *context, const Search *search);
-	Status (*finish_search)(void *context, const Search *search);
+	Status (*begin_search)(void *context, const ShardSearch *search);
+	Status (*finish_search)(void *context, const ShardSearch *search);
 
 	/* Zeroes the buffers that rows and probes passed through. */
 	void (*scrub)(void *context);

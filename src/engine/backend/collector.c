@@ -1,8 +1,8 @@
-#include "engine/pass/collector.h"
+#include "engine/backend/collector.h"
 
 #include <stdlib.h>
 
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
 /* A collector keeps no more than this between passes. */
 #define KEPT_ROWS 4096
@@ -15,7 +15,7 @@ set_threshold(Collector *collector, float threshold)
 }
 
 void
-collector_reset(Collector *collector, const Probe *probe, size_t quota)
+collector_reset(Collector *collector, const PreparedProbe *probe, size_t quota)
 {
 	if (collector->capacity > KEPT_ROWS)
 		collector_free(collector);

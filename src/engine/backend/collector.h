@@ -2,8 +2,8 @@
  * The rows that may be among one probe's nearest. Once `want` rows are known to have keys up to
  * some threshold, a row whose key must be above it is of no interest. Any thread may add.
  */
-#ifndef FACEVEC_ENGINE_PASS_COLLECTOR_H
-#define FACEVEC_ENGINE_PASS_COLLECTOR_H
+#ifndef FACEVEC_ENGINE_BACKEND_COLLECTOR_H
+#define FACEVEC_ENGINE_BACKEND_COLLECTOR_H
 
 #include <pthread.h>
 
@@ -33,7 +33,7 @@ collector_threshold(const Collector *collector)
 }
 
 /* Takes a collector that is all zero or was used before. */
-extern void collector_reset(Collector *collector, const Probe *probe, size_t quota);
+extern void collector_reset(Collector *collector, const PreparedProbe *probe, size_t quota);
 
 extern void collector_add(Collector *collector, const Refined *rows, size_t count);
 extern void collector_give_up(Collector *collector);

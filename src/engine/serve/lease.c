@@ -1,4 +1,4 @@
-#include "engine/cache/lease.h"
+#include "engine/serve/lease.h"
 
 #include "engine/cache/fit.h"
 #include "engine/base/pool.h"
@@ -31,9 +31,9 @@ lease_ask(Client *client, const LeaseRequest *request)
 }
 
 static void
-describe(Client *client, const Gallery *gallery)
+describe(Client *client, const Cache *cache)
 {
-	size_t notes_length = client->leased ? gallery->notes_length : 0;
+	size_t notes_length = client->leased ? cache->notes_length : 0;
 	LeaseReply *reply = client_reply_buffer(client, sizeof *reply + notes_length);
 
 	if (!reply)
@@ -41,36 +41,35 @@ describe(Client *client, const Gallery *gallery)
 		lease_end(client);
 		return;
 	}
-	*reply = (LeaseReply){gallery->stamp, client->leased != NULL, gallery->committed_blocks};
+	*reply = (LeaseReply){cache->stamp, client->leased != NULL, cache->committed_blocks};
 	if (notes_length > 0)
-		memcpy(reply + 1, gallery->notes, notes_length);
+		memcpy(reply + 1, cache->notes, notes_length);
 	client_reply(client, sizeof *reply + notes_length);
 }
 
 static void
-grant(Client *client, Gallery *gallery)
+grant(Client *client, Cache *cache)
 {
 	const LeaseRequest *request = &client->wanted;
 
-	if (gallery && memcmp(&gallery->key, &request->key, sizeof request->key) != 0)
+	if (cache && memcmp(&cache->key, &request->key, sizeof request->key) != 0)
 	{
-		gallery_free(gallery);
-		gallery = NULL;
+		cache_free(cache);
+		cache = NULL;
 	}
-	gallery = gallery ? gallery : gallery_create(&request->key);
-	gallery->last_used = seconds_now();
-	if (gallery->last_used < gallery->refused_until &&
-	    request->table_blocks >= gallery->table_blocks)
+	cache = cache ? cache : cache_create(&request->key);
+	cache->last_used = seconds_now();
+	if (cache->last_used < cache->refused_until && request->table_blocks >= cache->table_blocks)
 	{
 		client_report(client, STATUS_NO_MEMORY);
 		return;
 	}
-	gallery->table_blocks = request->table_blocks;
+	cache->table_blocks = request->table_blocks;
 	for (size_t w = 0; w < 2; w++)
-		memcpy(gallery->witnesses[w], request->witnesses[w], WITNESS_PATH_BYTES - 1);
-	gallery->lease = &client->leased;
-	client->leased = gallery;
-	describe(client, gallery);
+		memcpy(cache->witnesses[w], request->witnesses[w], WITNESS_PATH_BYTES - 1);
+	cache->lease = &client->leased;
+	client->leased = cache;
+	describe(client, cache);
 }
 
 void
@@ -78,17 +77,17 @@ leases_grant(void)
 {
 	for (Client *client = TAILQ_FIRST(&waiting), *next; client; client = next)
 	{
-		Gallery *fresh = gallery_fresh(&client->wanted.key, client->wanted.stamp);
-		Gallery *gallery = gallery_find(&client->wanted.key);
+		Cache *fresh = cache_fresh(&client->wanted.key, client->wanted.stamp);
+		Cache *cache = cache_find(&client->wanted.key);
 
 		next = TAILQ_NEXT(client, among_waiting);
-		if (!fresh && gallery && gallery->lease)
+		if (!fresh && cache && cache->lease)
 			continue;
 		lease_end(client);
 		if (fresh)
 			describe(client, fresh);
 		else
-			grant(client, gallery);
+			grant(client, cache);
 	}
 }
 
@@ -123,16 +122,16 @@ lease_put(Client *client, const Put *put)
 void
 lease_commit(Client *client, CommitRequest request, const void *notes, size_t length)
 {
-	Gallery *gallery = client->leased;
-	Status status = load_trim(gallery, request.blocks);
+	Cache *cache = client->leased;
+	Status status = load_trim(cache, request.blocks);
 
 	if (status == STATUS_SUCCESS)
 	{
-		gallery->stamp = MAX(gallery->stamp, request.stamp);
-		gallery->table_blocks = gallery->committed_blocks = request.blocks;
-		gallery->notes = memcpy(reallocate(gallery->notes, length, 1), notes, length);
-		gallery->notes_length = length;
-		status = fit_review(gallery);
+		cache->stamp = MAX(cache->stamp, request.stamp);
+		cache->table_blocks = cache->committed_blocks = request.blocks;
+		cache->notes = memcpy(reallocate(cache->notes, length, 1), notes, length);
+		cache->notes_length = length;
+		status = fit_review(cache);
 	}
 	lease_end(client);
 	client_report(client, status);

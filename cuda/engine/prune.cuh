@@ -1,6 +1,6 @@
 /* From a lane's dot products to the rows that may be within a probe's threshold. */
-#ifndef FACEVEC_CUDA_SCREEN_CUH
-#define FACEVEC_CUDA_SCREEN_CUH
+#ifndef FACEVEC_CUDA_PRUNE_CUH
+#define FACEVEC_CUDA_PRUNE_CUH
 
 #include "engine/dots.cuh"
 
@@ -19,7 +19,7 @@ typedef struct LaneRows
 } LaneRows;
 
 DEVICE Level
-level_of(Format format)
+level_of(CodeFormat format)
 {
 	return format == FORMAT_BYTES    ? LEVEL_SKETCH
 	       : format == FORMAT_JOINED ? LEVEL_FULL
@@ -27,7 +27,7 @@ level_of(Format format)
 }
 
 DEVICE Plane
-scales_plane(Format format)
+scales_plane(CodeFormat format)
 {
 	return format == FORMAT_BYTES    ? PLANE_SKETCH_SCALE
 	       : format == FORMAT_JOINED ? PLANE_FULL_SCALE
@@ -36,7 +36,7 @@ scales_plane(Format format)
 
 /* Fills shared memory with the block's `groups` groups. */
 DEVICE void
-read_probes(ScanProbe probes[], const Plan *plan, Format format, uint32_t groups)
+read_probes(ScanProbe probes[], const Plan *plan, CodeFormat format, uint32_t groups)
 {
 #pragma unroll 1
 	for (uint32_t i = threadIdx.x; i < groups * PROBE_GROUP; i += SCAN_THREADS)
@@ -49,7 +49,7 @@ read_probes(ScanProbe probes[], const Plan *plan, Format format, uint32_t groups
 }
 
 DEVICE void
-read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, Format format, uint32_t row)
+read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, CodeFormat format, uint32_t row)
 {
 	uint2 words = __ldg((const uint2 *) span->plane[scales_plane(format)] + row);
 
@@ -59,7 +59,7 @@ read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, Format forma
 }
 
 DEVICE LaneRows
-read_rows(const Plan *plan, Tile tile, Format format)
+read_rows(const Plan *plan, Tile tile, CodeFormat format)
 {
 	LaneRows rows;
 #pragma unroll
@@ -108,7 +108,8 @@ bits_within(const float keys[LANE_ROWS][LANE_PROBES], const float thresholds[LAN
 
 /* The rows that may be within a threshold, as bits_within() gives them. */
 DEVICE uint32_t
-screen(const LaneDots dots, const RowTerms rows[LANE_ROWS], const ScanProbe probes[LANE_PROBES])
+prune_by_key(const LaneDots dots, const RowTerms rows[LANE_ROWS],
+             const ScanProbe probes[LANE_PROBES])
 {
 	float keys[LANE_ROWS][LANE_PROBES], thresholds[LANE_PROBES];
 
@@ -125,12 +126,13 @@ screen(const LaneDots dots, const RowTerms rows[LANE_ROWS], const ScanProbe prob
 }
 
 /*
- * A third of the work where the key is the chord: with the widest spread and loss of the lane's
- * rows, most of lower_chord() moves to the threshold's side, and is computed once for the four.
+ * A third of the work where the key is the chord: with the largest centred norm and loss of the
+ * lane's rows, most of lower_chord() moves to the threshold's side, and is computed once for the
+ * four.
  */
 DEVICE uint32_t
-screen_chords(const LaneDots dots, const RowTerms rows[LANE_ROWS], float spread, float loss,
-              const ScanProbe probes[LANE_PROBES])
+prune_by_chord(const LaneDots dots, const RowTerms rows[LANE_ROWS], float centred_norm, float loss,
+               const ScanProbe probes[LANE_PROBES])
 {
 	float keys[LANE_ROWS][LANE_PROBES], thresholds[LANE_PROBES];
 
@@ -138,8 +140,8 @@ screen_chords(const LaneDots dots, const RowTerms rows[LANE_ROWS], float spread,
 	for (int p = 0; p < LANE_PROBES; p++)
 	{
 		ScanProbe probe = probes[p];
-		thresholds[p] = probe.threshold - probe.terms.base + probe.terms.blur * spread +
-		                probe.terms.reach * loss;
+		thresholds[p] = probe.threshold - probe.terms.base +
+		                probe.terms.probe_error * centred_norm + probe.terms.probe_length * loss;
 #pragma unroll
 		for (int r = 0; r < LANE_ROWS; r++)
 			keys[r][p] = rows[r].base - probe.terms.step * (rows[r].scale * (float) dots[r][p]);

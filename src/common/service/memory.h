@@ -1,6 +1,6 @@
 /* Host memory. Running out of it ends the process, which costs its clients one retry. */
-#ifndef FACEVEC_ENGINE_BASE_MEMORY_H
-#define FACEVEC_ENGINE_BASE_MEMORY_H
+#ifndef FACEVEC_COMMON_SERVICE_MEMORY_H
+#define FACEVEC_COMMON_SERVICE_MEMORY_H
 
 #include <stddef.h>
 #include <sys/param.h>

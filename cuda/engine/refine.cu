@@ -43,11 +43,11 @@ piece_square(uint4 high, uint4 low, uint4 fine, bool upper, float scale, const f
 DEVICE Refined
 refine(const Plan *plan, uint32_t probe, uint32_t slot)
 {
-	const Layout *layout = &plan->shard.layout;
+	const CodeLayout *layout = &plan->shard.layout;
 	const Span *span = span_before(&plan->shard, slot, false);
 	uint32_t row = slot - span->first_slot, half = layout->half;
 
-	if (layout->dims == HASH_DIMS)
+	if (layout->shape.element == ELEMENT_HASH)
 		return refined_hash(
 			span, row,
 			__popcll(((const uint64_t *) span->plane[PLANE_HASH])[row] ^ plan->probes[probe].hash));
@@ -160,7 +160,8 @@ keep_within(Refined *list, uint32_t count, float threshold, Refined *copy, uint3
 
 /* The blocks of a probe share its new rows; the last to finish goes on alone. */
 __global__ static void
-__launch_bounds__(THREADS, 2) settle(const __grid_constant__ Plan plan, Settling settling)
+__launch_bounds__(THREADS, 2)
+	refine_and_select(const __grid_constant__ Plan plan, Selection selection)
 {
 	__shared__ BlockScan::TempStorage storage;
 	const uint32_t teams = THREADS / ROW_LANES;
@@ -195,22 +196,22 @@ __launch_bounds__(THREADS, 2) settle(const __grid_constant__ Plan plan, Settling
 		state.threshold = fminf(state.threshold, select_upper(list, count, want, &storage));
 	state.longest = MAX(state.longest, state.count);
 	state.count = state.refined =
-		settling == SETTLE_SEEDS
+		selection == SELECT_THRESHOLD
 			? 0
 			: keep_within(list, count, state.threshold,
 	                      plan.final_lists + (size_t) probe * plan.final_capacity,
-	                      settling == SETTLE_LAST ? plan.final_capacity : 0);
+	                      selection == SELECT_FINAL_ROWS ? plan.final_capacity : 0);
 	if (threadIdx.x == 0)
-		*(settling == SETTLE_LAST ? &plan.final_states[probe] : shared_state) = state;
+		*(selection == SELECT_FINAL_ROWS ? &plan.final_states[probe] : shared_state) = state;
 }
 
 void
-launch_settle(const Launcher *launcher, const Plan *plan, Settling settling)
+launch_refine_and_select(const Launcher *launcher, const Plan *plan, Selection selection)
 {
 	uint32_t useful = plan->capacity / (THREADS / WARP) + 1;
 	uint32_t blocks = MIN(MAX(launcher->multiprocessors / plan->probe_count, 1), useful);
 
-	launch(launcher, settle, dim3(blocks, plan->probe_count), THREADS, plan, settling);
+	launch(launcher, refine_and_select, dim3(blocks, plan->probe_count), THREADS, plan, selection);
 }
 
 bool
@@ -218,5 +219,5 @@ kernels_can_overlap(void)
 {
 	/* Not the card's version: a new card may be running code made from older PTX. */
 	cudaFuncAttributes code;
-	return cudaFuncGetAttributes(&code, settle) == cudaSuccess && code.ptxVersion >= 90;
+	return cudaFuncGetAttributes(&code, refine_and_select) == cudaSuccess && code.ptxVersion >= 90;
 }

@@ -1,17 +1,19 @@
-#include "engine/base/memory.h"
+#include "common/service/memory.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/codec/layout.h"
+/* The widest vector load. */
+#define ALIGNMENT 64
 
 static void *
 checked(void *memory)
 {
 	if (!memory)
 	{
-		fputs("facevec-engine: out of memory\n", stderr);
+		fprintf(stderr, "%s: out of memory\n", program_invocation_short_name);
 		_Exit(EXIT_FAILURE);
 	}
 	return memory;
@@ -52,8 +54,8 @@ scratch_take(Scratch *scratch, size_t bytes)
 	if (!scratch->memory || bytes > scratch->capacity)
 	{
 		scratch_free(scratch);
-		scratch->capacity = round_up(bytes + bytes / 4 + 1, CHUNK_BYTES);
-		scratch->memory = checked(aligned_alloc(CHUNK_BYTES, scratch->capacity));
+		scratch->capacity = roundup(bytes + bytes / 4 + 1, ALIGNMENT);
+		scratch->memory = checked(aligned_alloc(ALIGNMENT, scratch->capacity));
 	}
 	scratch->dirty = MAX(scratch->dirty, bytes);
 	return scratch->memory;

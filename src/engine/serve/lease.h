@@ -1,6 +1,6 @@
-/* One refresher for each gallery at a time, and the requests that it may make. */
-#ifndef FACEVEC_ENGINE_CACHE_LEASE_H
-#define FACEVEC_ENGINE_CACHE_LEASE_H
+/* One refresher for each cache at a time, and the requests that it may make. */
+#ifndef FACEVEC_ENGINE_SERVE_LEASE_H
+#define FACEVEC_ENGINE_SERVE_LEASE_H
 
 #include "engine/serve/client.h"
 #include "engine/cache/load.h"
@@ -8,7 +8,7 @@
 /* Queues the request; leases_grant() answers it. */
 extern void lease_ask(Client *client, const LeaseRequest *request);
 
-/* Answers, in order of arrival, each waiting client whose gallery is free or fresh enough. */
+/* Answers, in order of arrival, each waiting client whose cache is free or fresh enough. */
 extern void leases_grant(void);
 
 /* Gives back the client's lease, or ends its wait. */

@@ -1,0 +1,29 @@
+/* How requests to the engine name a cache and its rows. Uses no server header. */
+#ifndef FACEVEC_COMMON_CACHE_KEY_H
+#define FACEVEC_COMMON_CACHE_KEY_H
+
+#include <stdint.h>
+
+#include "common/value.h"
+
+/* A HOT root: block number << 16 | offset number. */
+typedef uint64_t RowId;
+
+typedef enum Placement
+{
+	PLACE_AUTO, /* GPUs first, the rest on the CPU */
+	PLACE_GPU,
+	PLACE_CPU,
+} Placement;
+
+typedef struct CacheKey
+{
+	uint32_t database;
+	uint32_t table;
+	uint32_t column;
+	Shape shape;
+	uint32_t placement;  /* a Placement */
+	uint32_t version[7]; /* the mirror's to fill; a lease with another version empties the cache */
+} CacheKey;
+
+#endif

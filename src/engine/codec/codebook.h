@@ -1,0 +1,34 @@
+/*
+ * What the codec learns from a sample of a cache. Bounds hold under any codebook; a good one only
+ * makes them tighter.
+ */
+#ifndef FACEVEC_ENGINE_CODEC_CODEBOOK_H
+#define FACEVEC_ENGINE_CODEC_CODEBOOK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The mean of fewer rows would say too much about each of them. */
+#define FEWEST_ROWS_TO_FIT 256
+#define MOST_ROWS_TO_FIT 2048
+#define MAX_AXES 256
+
+typedef struct Codebook
+{
+	uint32_t dims;
+	uint32_t axis_count; /* 0 unless a few axes hold nearly all of the variance */
+	float *centre;       /* [dims] */
+	float *axes;         /* [axis_count][dims]; each is a unit vector or zero, all orthogonal */
+} Codebook;
+
+/* `directions` are [count][dims] unit vectors. Axes only pay in a cache of many `rows`. */
+extern Codebook codebook_fit(const float *directions, size_t count, uint32_t dims, size_t rows);
+
+/* Whether `fitted` describes the sample so much better that a reload pays. */
+extern bool codebook_is_outdated(const Codebook *codebook, const Codebook *fitted,
+                                 const float *directions, size_t count);
+
+extern void codebook_free(Codebook *codebook);
+
+#endif
