@@ -1,3 +1,4 @@
+import fcntl
 import itertools
 import os
 from pathlib import Path
@@ -8,6 +9,22 @@ from harness.devices import has_gpu
 
 NEEDS_GPU = pytest.mark.skipif(not has_gpu(), reason="this host has no GPU")
 database_numbers = itertools.count()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: no other test runs beside this one")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Tests share a lock, which one that is marked `alone` takes for itself."""
+    locks = Path(os.environ["FACEVEC_STAGE"])
+    with (locks / "running").open("w") as running, (locks / "queue").open("w") as queue:
+        # Without a queue, one that waits to be alone would be overtaken for ever.
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(running, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

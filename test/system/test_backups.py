@@ -11,6 +11,7 @@ from harness.faces import checked_search
 from PIL import Image
 
 TABLES = ("faces", "wide", "photos", "models", "projected", "centres")
+PATH = 'SET search_path = public, "Face Ext"; SET facevec.device = cpu'
 
 
 def fill(db):
@@ -59,10 +60,10 @@ def fill(db):
     assert checked_search(db, "faces") == "cpu"
 
 
-def contents(server):
+def contents(server, database="postgres"):
     """Each table in binary, after a check that searches work."""
-    with server.connect() as db:
-        db.execute('SET search_path = public, "Face Ext"; SET facevec.device = cpu')
+    with server.connect(database) as db:
+        db.execute(PATH)
         assert checked_search(db, "faces") == "cpu"
         dumps = {"nearest": db.execute("SELECT * FROM nearest").fetchall()}
         for table in TABLES:
@@ -108,6 +109,11 @@ def test_base_backup_is_clean_while_the_engine_runs(source):
         assert contents(copy) == expected
 
 
+def assert_literal_names_a_table(db):
+    found = db.execute("SELECT id FROM face_topk('photos', '0123456789abcdef', 3)").fetchall()
+    assert found == db.execute("SELECT (face).id FROM nearest").fetchall()
+
+
 def test_pg_upgrade():
     """From the programs in FACEVEC_OLD_BINDIR, which has facevec too; else from this version."""
     with original(os.environ.get("FACEVEC_OLD_BINDIR")) as old, Cluster() as new:
@@ -131,6 +137,7 @@ def test_pg_upgrade():
         new.start()
         assert contents(new) == expected
         with new.connect() as db:
-            db.execute('SET search_path = public, "Face Ext"; SET facevec.device = cpu')
+            db.execute(PATH)
+            assert_literal_names_a_table(db)
             db.execute("UPDATE faces SET embedding = face_normalize(embedding) WHERE id % 2 = 0")
             assert checked_search(db, "faces") == "cpu"
