@@ -9,6 +9,11 @@
 /* A HOT root: block number << 16 | offset number. */
 typedef uint64_t RowId;
 
+/* A tag is a number that is kept beside each row, for conditions. The mirror names it; never 0. */
+typedef uint64_t TagId;
+
+#define MAX_TAGS 8
+
 typedef enum Placement
 {
 	PLACE_AUTO, /* GPUs first, the rest on the CPU */

@@ -63,7 +63,7 @@ write_request(char *body, Operation operation, CacheKey key, uint64_t stamp)
 			*(PairsRequest *) body = (PairsRequest){key, 1, 0.5, metric, below(45)};
 			return sizeof(PairsRequest);
 		default:
-			*(EvictRequest *) body = (EvictRequest){1, below(60)};
+			*(EvictRequest *) body = (EvictRequest){.database = 1, .table = below(60)};
 			return sizeof(EvictRequest);
 	}
 }

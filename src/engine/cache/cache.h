@@ -10,6 +10,7 @@ typedef struct Cache
 {
 	CacheKey key;
 	uint64_t stamp;
+	TagId tags[MAX_TAGS]; /* in the order of their planes; 0 after the last */
 	Store store;
 	RowMap map;
 
