@@ -154,7 +154,7 @@ gpu_close(void *context)
 }
 
 static const Backend cuda_backend = {gpu_allocate,      gpu_release, gpu_transfer, gpu_begin_search,
-                                     gpu_finish_search, gpu_scrub,   gpu_close};
+                                     gpu_finish_search, gpu_scrub,   gpu_close,    gpu_encode};
 
 int
 cuda_device_count(void)

@@ -39,7 +39,7 @@ chunks_of(uint32_t width)
 DEVICE uint32_t
 lane_row(int r)
 {
-	return threadIdx.x % WARP / 4 + 8 * r;
+	return lane() / 4 + 8 * r;
 }
 
 DEVICE uint32_t
@@ -187,7 +187,7 @@ add_dots(LaneDots dots[GROUPS], const Plan *plan, LaneBytes bytes)
 {
 	uint32_t width = plan->shard.layout.width[codes_plane(FORMAT)], chunk = 0;
 	size_t block_codes = (size_t) blockIdx.x * GROUPS * PROBE_GROUP * plan->code_bytes;
-	const uint4 *codes = (const uint4 *) (plan->codes + block_codes) + threadIdx.x % WARP;
+	const uint4 *codes = (const uint4 *) (plan->codes + block_codes) + lane();
 
 #pragma unroll 1
 	for (; FORMAT == FORMAT_NIBBLES && chunk + 1 < chunks_of(width); chunk += 2)

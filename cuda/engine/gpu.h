@@ -25,6 +25,16 @@ typedef struct Gpu
 	Plan plan; /* of the search under way */
 } Gpu;
 
+/* Gives the next array of a buffer its offset. Every array is aligned for the widest load. */
+static inline size_t
+place_array(size_t *end, size_t bytes)
+{
+	size_t offset = *end;
+
+	*end = round_up(offset + bytes, 2 * CHUNK_BYTES);
+	return offset;
+}
+
 /* Logs any error but a lack of memory. */
 extern Status status_of(cudaError_t error);
 
@@ -34,10 +44,14 @@ extern Status gpu_wait(Gpu *gpu);
 /* Makes the buffer hold `bytes`; its contents are lost. Nothing may be using it. */
 extern Status buffer_take(Gpu *gpu, Buffer *buffer, size_t bytes);
 
+/* Waits until the last rows have left `records`, and takes it and `work`. */
+extern Status take_row_buffers(Gpu *gpu, size_t host_bytes, size_t card_bytes);
+
 /* Copies on all threads. */
 extern void copy_in_parallel(void *target, const void *source, size_t bytes);
 
 extern Status gpu_transfer(void *context, const Shard *shard, const Transfer *transfer);
+extern Status gpu_encode(void *context, const Shard *shard, const NewRows *rows);
 extern Status gpu_begin_search(void *context, const ShardSearch *search);
 extern Status gpu_finish_search(void *context, const ShardSearch *search);
 

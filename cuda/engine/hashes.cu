@@ -12,7 +12,7 @@
 DEVICE uint32_t
 lane_row(int h)
 {
-	return h / 2 * 2 * WARP + threadIdx.x % WARP * 2 + h % 2;
+	return h / 2 * 2 * WARP + lane() * 2 + h % 2;
 }
 
 DEVICE void
@@ -68,7 +68,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 			}
 			for (int lanes = 1; SAMPLING && lanes < WARP; lanes *= 2)
 				best = min(best, __shfl_xor_sync(ALL_LANES, best, lanes));
-			if (SAMPLING && threadIdx.x % WARP == 0)
+			if (SAMPLING && lane() == 0)
 				list_of(&plan, first + p)[index].slot = first_slot + best % HASH_TILE_ROWS;
 			for (; !SAMPLING && survivors; survivors &= survivors - 1)
 				list_row(&plan, first + p, first_slot + lane_row(__ffs(survivors) - 1));

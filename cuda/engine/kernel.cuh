@@ -9,6 +9,12 @@
 #define SCAN_THREADS 128
 #define SCAN_WARPS (SCAN_THREADS / WARP)
 
+DEVICE uint32_t
+lane(void)
+{
+	return threadIdx.x % WARP;
+}
+
 /* Errors are left for cudaGetLastError(). */
 template <typename Argument>
 static void

@@ -82,6 +82,10 @@ typedef struct Launcher
 /* Whether the code for the current device has await_earlier_kernel() in it. */
 extern bool kernels_can_overlap(void);
 
+/* Both arguments point into the device's memory. */
+extern void launch_move_rows(const Launcher *launcher, const Shard *shard,
+                             const Transfer *transfer);
+
 /* A sample writes entry i of each list for the i-th tile; the states must count them already. */
 extern void launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_scan_for_few(const Launcher *launcher, const Plan *plan, Tiles tiles);

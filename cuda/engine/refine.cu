@@ -72,7 +72,7 @@ refine(const Plan *plan, uint32_t probe, uint32_t slot)
 		          piece_square(high, low, second, true, scale, values + half + at);
 	}
 
-	uint32_t team = ((1u << ROW_LANES) - 1) << (threadIdx.x % WARP / ROW_LANES * ROW_LANES);
+	uint32_t team = ((1u << ROW_LANES) - 1) << (lane() / ROW_LANES * ROW_LANES);
 	for (int lanes = 1; lanes < ROW_LANES; lanes *= 2)
 		square += __shfl_xor_sync(team, square, lanes);
 	return refined_row(layout, plan->metric, &plan->probes[probe], span, row, square);

@@ -32,7 +32,7 @@ meet_probes(const Plan *plan, Tile tile, const uint4 operands[OPERANDS][LANE_ROW
 		centred_norm = fmaxf(centred_norm, rows[r].centred_norm);
 		loss = fmaxf(loss, rows[r].loss);
 	}
-	codes += threadIdx.x % WARP;
+	codes += lane();
 	probes += lane_probe(0, 0);
 #pragma unroll 1
 	for (uint32_t g = 0; g < groups; g += TOGETHER)

@@ -4,7 +4,12 @@
 
 #define THREADS 256
 
-/* One warp a row. */
+/*
+ * Grid    one warp for each slot of the transfer
+ * Block   256 threads
+ * Shared  none
+ * Shapes  records[count][record_bytes] to or from the planes, 4 bytes a lane at a time
+ */
 __global__ static void
 move_rows(const __grid_constant__ Shard shard, Transfer transfer)
 {
@@ -17,7 +22,7 @@ move_rows(const __grid_constant__ Shard shard, Transfer transfer)
 		uint32_t width = layout->width[plane];
 		uint8_t *record = transfer.records + i * layout->record_bytes + layout->offset[plane];
 
-		for (uint32_t at = threadIdx.x % WARP * 4; at < width; at += WARP * 4)
+		for (uint32_t at = lane() * 4; at < width; at += WARP * 4)
 		{
 			uint8_t *stored =
 				stored_byte(layout, span, (Plane) plane, transfer.slots[i] - span->first_slot, at);
@@ -30,6 +35,13 @@ move_rows(const __grid_constant__ Shard shard, Transfer transfer)
 				*(uint32_t *) target = transfer.records ? *(const uint32_t *) source : 0;
 		}
 	}
+}
+
+void
+launch_move_rows(const Launcher *launcher, const Shard *shard, const Transfer *transfer)
+{
+	move_rows<<<divide_up(transfer->count * WARP, THREADS), THREADS, 0, launcher->stream>>>(
+		*shard, *transfer);
 }
 
 /* Copies each run of records that the shard holds. */
@@ -47,6 +59,16 @@ copy_own_records(const Shard *shard, const Transfer *transfer, const char *stage
 	}
 }
 
+Status
+take_row_buffers(Gpu *gpu, size_t host_bytes, size_t card_bytes)
+{
+	Status status = status_of(cudaSetDevice(gpu->number));
+
+	status = status ? status : gpu_wait(gpu);
+	status = status ? status : buffer_take(gpu, &gpu->records, host_bytes);
+	return status ? status : buffer_take(gpu, &gpu->work, card_bytes);
+}
+
 /* A write is not waited for: the stream orders it before any later search. */
 Status
 gpu_transfer(void *context, const Shard *shard, const Transfer *transfer)
@@ -58,10 +80,7 @@ gpu_transfer(void *context, const Shard *shard, const Transfer *transfer)
 	size_t record_bytes = transfer->records ? transfer->count * shard->layout.record_bytes : 0;
 	bool reading = transfer->direction == TO_HOST;
 
-	Status status = status_of(cudaSetDevice(gpu->number));
-	status = status ? status : gpu_wait(gpu);
-	status = status ? status : buffer_take(gpu, &gpu->records, records_at + record_bytes);
-	status = status ? status : buffer_take(gpu, &gpu->work, records_at + record_bytes);
+	Status status = take_row_buffers(gpu, records_at + record_bytes, records_at + record_bytes);
 	if (status)
 		return status;
 
@@ -76,8 +95,7 @@ gpu_transfer(void *context, const Shard *shard, const Transfer *transfer)
 	Shard card_shard = {shard->layout, (const Span *) work, shard->span_count, shard->tiles};
 	Transfer card_transfer = {transfer->direction, (const uint32_t *) (work + span_bytes),
 	                          transfer->count, record_bytes ? (uint8_t *) work + records_at : NULL};
-	move_rows<<<(transfer->count * WARP + THREADS - 1) / THREADS, THREADS, 0, stream>>>(
-		card_shard, card_transfer);
+	launch_move_rows(&gpu->launcher, &card_shard, &card_transfer);
 	if (!reading)
 		return status_of(cudaGetLastError());
 

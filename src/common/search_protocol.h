@@ -1,37 +1,139 @@
-/* The bodies of OP_SEARCH and OP_PAIRS (see engine_protocol.h). Uses no server header. */
+/*
+ * The bodies of OP_SEARCH and OP_PAIRS (see engine_protocol.h). Uses no server header.
+ *
+ * One search covers any number of caches, such as the partitions of a table, as if they were one.
+ * It may choose rows by a condition on their tags, by a list, or by both. A row that is not chosen
+ * is treated as absent: it is never a candidate, and it moves no bound and no count.
+ */
 #ifndef FACEVEC_COMMON_SEARCH_PROTOCOL_H
 #define FACEVEC_COMMON_SEARCH_PROTOCOL_H
+
+#include <string.h>
 
 #include "common/cache_key.h"
 #include "common/metric.h"
 
 #define MAX_PROBES_PER_REQUEST 4096
+#define MAX_SEARCHED_CACHES 65536
+#define MAX_CONDITION_STEPS 1024
+#define MAX_CONDITION_DEPTH 32        /* results that wait for an AND or an OR */
+#define MAX_CONDITION_MEMBERS 1000000 /* summed over its steps */
 
 #define WANT_ALL UINT64_MAX
+#define ALL_ROWS UINT64_MAX
 
-/* Probes are finite, and not zero under METRIC_COSINE. */
+/*
+ * A tag is another column of the table, which a cache keeps for each row as an int64_t or a null.
+ * Its id is the mirror's to make, and is never 0.
+ */
+#define MAX_TAGS 8
+typedef uint64_t TagId;
+
+typedef struct SearchedCache
+{
+	CacheKey key;
+	uint64_t stamp;
+	TagId tags[MAX_TAGS]; /* what the condition's tag numbers mean in this cache; 0 if unused */
+	uint64_t listed;      /* only so many rows are chosen, the next ones in `rows`; or ALL_ROWS */
+} SearchedCache;
+
+/* As in SQL, a null tag passes no test but STEP_IS_NULL. */
+typedef enum StepKind
+{
+	STEP_RANGE,  /* low <= tag <= high; low > high is "false", and the full range "not null" */
+	STEP_IN,     /* the tag is among the members from index `low` up to but not including `high` */
+	STEP_NOT_IN, /* it is not among them */
+	STEP_IS_NULL,
+	STEP_AND, /* these two take the last two results, and leave one */
+	STEP_OR,
+} StepKind;
+
+/* A condition is its steps in postfix order, and leaves one result. It has no NOT. */
+typedef struct ConditionStep
+{
+	uint32_t kind; /* a StepKind */
+	uint32_t tag;  /* an index into each SearchedCache's tags */
+	int64_t low;
+	int64_t high;
+} ConditionStep;
+
+typedef struct SearchHead
+{
+	uint64_t want;       /* over all of the caches; at least 1, or WANT_ALL */
+	double max_distance; /* inclusive; INFINITY for none */
+	uint32_t metric;
+	uint32_t probe_count;
+	uint32_t cache_count; /* at least 1 */
+	uint32_t step_count;  /* 0 for no condition */
+	uint64_t member_count;
+	uint64_t row_count; /* the sum of the caches' lists */
+} SearchHead;
+
+/* A request's body is the head and then the arrays, in this order. */
+typedef struct SearchMessage
+{
+	SearchHead head;
+	const SearchedCache *caches; /* all of one shape */
+	const ConditionStep *steps;
+	const int64_t *members; /* in any order, and may repeat */
+	const RowId *rows;      /* ascending within each cache; those that it lacks are ignored */
+	const void *probes;     /* finite, and not zero under METRIC_COSINE */
+} SearchMessage;
+
+/* Returns the body's length. With a NULL body it only measures. */
+static inline size_t
+search_message_write(const SearchMessage *message, char *body)
+{
+	const SearchHead *head = &message->head;
+	const struct
+	{
+		const void *items;
+		size_t bytes;
+	} arrays[] = {
+		{head, sizeof *head},
+		{message->caches, head->cache_count * sizeof(SearchedCache)},
+		{message->steps, head->step_count * sizeof(ConditionStep)},
+		{message->members, head->member_count * sizeof(int64_t)},
+		{message->rows, head->row_count * sizeof(RowId)},
+		{message->probes, head->probe_count * value_bytes(message->caches[0].key.shape)},
+	};
+	size_t length = 0;
+
+	for (size_t i = 0; i < sizeof arrays / sizeof *arrays; length += arrays[i++].bytes)
+		if (body && arrays[i].bytes > 0)
+			memcpy(body + length, arrays[i].items, arrays[i].bytes);
+	return length;
+}
+
+/* The request for one whole cache, followed by its probes. A stale cache gives STATUS_STALE. */
 typedef struct SearchRequest
 {
 	CacheKey key;
 	uint64_t stamp;
-	uint64_t want;       /* at least 1 */
-	double max_distance; /* inclusive; INFINITY for none */
+	uint64_t want;
+	double max_distance;
 	uint32_t metric;
 	uint32_t probes;
 } SearchRequest;
 
+/*
+ * Followed by ProbeAnswer[answered] and their candidates. If `stale` is not 0, nothing is answered,
+ * and uint32_t[stale] follow instead: the indexes of the caches that are missing, are behind their
+ * stamp or lack a tag. Refresh those and ask again.
+ */
 typedef struct SearchReply
 {
-	uint64_t rows_scanned; /* for each probe */
-	uint32_t
-		answered;    /* at least 1; fewer than asked when the answers are large: ask for the rest */
-	uint32_t on_gpu; /* whether a GPU holds any of the cache */
+	uint64_t rows_scanned; /* the chosen rows, for each probe */
+	uint32_t answered;     /* fewer than asked when the answers are large: ask for the rest */
+	uint32_t on_gpu;       /* whether a GPU holds any of the caches */
+	uint32_t stale;
+	uint32_t unused;
 } SearchReply;
 
 /*
- * Every cached row that is not among the candidates is farther than `rest_bound` (strictly),
+ * Every chosen row that is not among the candidates is farther than `rest_bound` (strictly),
  * farther than max_distance, or has no distance. INFINITY means that nothing is left to ask for.
- * Otherwise at least `want` cached rows are within `rest_bound`, so one request is enough unless
+ * Otherwise at least `want` chosen rows are within `rest_bound`, so one request is enough unless
  * some of them are invisible or filtered out.
  */
 typedef struct ProbeAnswer
@@ -45,7 +147,8 @@ typedef struct Candidate
 {
 	RowId row;
 	double bound;    /* at most face_distance() of that version; -INFINITY for an unbounded row */
-	uint64_t buffer; /* from its block's state; 0 if unknown */
+	uint32_t buffer; /* from its block's state; 0 if unknown */
+	uint32_t cache;  /* its index in the request */
 } Candidate;
 
 /*

@@ -3,6 +3,7 @@
 #define FACEVEC_ENGINE_BACKEND_BACKEND_H
 
 #include "engine/backend/collector.h"
+#include "engine/codec/codec.h"
 #include "engine/codec/probe.h"
 #include "common/engine_protocol.h"
 
@@ -51,6 +52,9 @@ typedef struct Backend
 	/* Zeroes the buffers that rows and probes passed through. */
 	void (*scrub)(void *context);
 	void (*close)(void *context);
+
+	/* Encodes those of the rows whose slots are in the shard, and stores them there. */
+	Status (*encode)(void *context, const Shard *shard, const NewRows *rows);
 } Backend;
 
 typedef struct Device

@@ -5,38 +5,8 @@
 #include "engine/codec/codec.h"
 #include "engine/cache/fit.h"
 #include "engine/cache/placement.h"
-#include "engine/base/pool.h"
-
-#define ENCODE_PIECE_BYTES (64 << 10)
 
 static Scratch records_scratch;
-
-typedef struct Encoding
-{
-	const Cache *cache;
-	const Put *put;
-	uint8_t *records;
-	bool *bounded;
-} Encoding;
-
-static void
-encode_rows(void *context, size_t begin, size_t end)
-{
-	const Encoding *encoding = context;
-	const CodeLayout *layout = &encoding->cache->store.layout;
-
-	for (size_t row = begin; row < end; row++)
-	{
-		uint8_t *record = encoding->records + row * layout->record_bytes;
-		const uint8_t *value = encoding->put->values + row * value_bytes(layout->shape);
-
-		encoding->bounded[row] = false;
-		if (encoding->put->offsets[row] & ROW_UNBOUNDED)
-			memset(record, 0, layout->record_bytes);
-		else
-			encoding->bounded[row] = encode_row(layout, &encoding->cache->codebook, value, record);
-	}
-}
 
 /* Zeroes those of the slots that no new row has taken, and frees the list. */
 static Status
@@ -57,23 +27,24 @@ erase_unused(Cache *cache, SlotList *freed)
 static Status
 store_rows(Cache *cache, const Put *put)
 {
-	size_t record_bytes = cache->store.layout.record_bytes;
-	uint8_t *records = scratch_take(&records_scratch,
-	                                put->rows * (record_bytes + sizeof(uint32_t) + sizeof(bool)));
-	uint32_t *slots = (uint32_t *) (records + put->rows * record_bytes);
-	Encoding encoding = {cache, put, records, (bool *) (slots + put->rows)};
+	uint32_t *slots = scratch_take(&records_scratch, put->rows * (sizeof(uint32_t) + sizeof(bool)));
+	bool *unbounded = (bool *) (slots + put->rows);
 	size_t row = 0;
 
-	parallel_for(put->rows, ENCODE_PIECE_BYTES / record_bytes, encode_rows, &encoding);
 	for (const BlockUpdate *update = put->updates; update < put->updates + put->blocks; update++)
 		for (uint32_t i = 0; update->rows != KEEP_ROWS && i < update->rows; i++, row++)
 		{
 			slots[row] = rowmap_add(&cache->map, update->block, put->offsets[row] & ~ROW_UNBOUNDED);
-			if (!encoding.bounded[row])
-				rowmap_mark_unbounded(&cache->map, slots[row]);
+			unbounded[row] = put->offsets[row] & ROW_UNBOUNDED;
 		}
 	cache->changes += put->rows;
-	return store_transfer(&cache->store, &(Transfer){TO_DEVICE, slots, put->rows, records});
+
+	Status status = store_encode(&cache->store, &(NewRows){&cache->codebook, put->rows, slots,
+	                                                       put->values, NULL, NULL, unbounded});
+	for (row = 0; row < put->rows; row++)
+		if (unbounded[row])
+			rowmap_mark_unbounded(&cache->map, slots[row]);
+	return status;
 }
 
 /* The cache's final size, if the blocks still to come are as full as those so far. */

@@ -182,20 +182,41 @@ store_shards(Store *store, uint32_t begin, uint32_t end, PlacedShard shards[MAX_
 	return count;
 }
 
+static size_t
+shards_of_slots(Store *store, const uint32_t *slots, size_t count, PlacedShard shards[MAX_DEVICES])
+{
+	uint32_t lowest = UINT32_MAX, highest = 0;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		lowest = MIN(lowest, slots[i]);
+		highest = MAX(highest, slots[i]);
+	}
+	return count ? store_shards(store, lowest, highest + 1, shards) : 0;
+}
+
+Status
+store_encode(Store *store, const NewRows *rows)
+{
+	PlacedShard shards[MAX_DEVICES];
+	size_t count = shards_of_slots(store, rows->slots, rows->count, shards);
+	Status status = STATUS_SUCCESS;
+
+	for (size_t s = 0; s < count && status == STATUS_SUCCESS; s++)
+	{
+		Device *device = shards[s].device;
+		status = device_outcome(device->backend->encode(device->context, &shards[s].shard, rows));
+	}
+	return status;
+}
+
 Status
 store_transfer(Store *store, const Transfer *transfer)
 {
 	PlacedShard shards[MAX_DEVICES];
-	uint32_t lowest = UINT32_MAX, highest = 0;
+	size_t count = shards_of_slots(store, transfer->slots, transfer->count, shards);
 	Status status = STATUS_SUCCESS;
 
-	for (size_t i = 0; i < transfer->count; i++)
-	{
-		lowest = MIN(lowest, transfer->slots[i]);
-		highest = MAX(highest, transfer->slots[i]);
-	}
-
-	size_t count = transfer->count ? store_shards(store, lowest, highest + 1, shards) : 0;
 	for (size_t s = 0; s < count && status == STATUS_SUCCESS; s++)
 	{
 		Device *device = shards[s].device;

@@ -62,6 +62,7 @@ extern size_t store_slots_on(const Store *store, const Device *device, uint32_t 
 extern size_t store_shards(Store *store, uint32_t begin, uint32_t end,
                            PlacedShard shards[MAX_DEVICES]);
 
+extern Status store_encode(Store *store, const NewRows *rows);
 extern Status store_transfer(Store *store, const Transfer *transfer);
 
 #endif

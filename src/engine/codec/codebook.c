@@ -1,6 +1,7 @@
 #include "engine/codec/codebook.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +11,7 @@
 #include "engine/codec/vector.h"
 
 #define FEWEST_ROWS_FOR_AXES 16384
-#define MOST_DIMS_FOR_AXES 4096 /* codec.h's SKETCH_SLACK holds up to here */
+#define MOST_DIMS_FOR_AXES 4096 /* encoding.h's SKETCH_SLACK holds up to here */
 #define SUBSPACE_ITERATIONS 3
 
 /* The share of the variance outside the axes is the bound's width; four bits have 0.11. */
@@ -185,6 +186,9 @@ codebook_fit(const float *directions, size_t count, uint32_t dims, size_t rows)
 	if (count < FEWEST_ROWS_TO_FIT)
 		return codebook;
 
+	static atomic_uint_least64_t fits;
+	codebook.fit = ++fits;
+
 	/* In double: under a large common offset the directions differ only in their last digits. */
 	double *sum = allocate_zeroed(dims, sizeof(double));
 	for (size_t row = 0; row < count; row++)
@@ -224,6 +228,36 @@ codebook_is_outdated(const Codebook *codebook, const Codebook *fitted, const flo
 	bool axes_miss = old.tail > 2 * GOOD_TAIL * old.total;
 	return old.total > 1.5 * new.total + 1e-12 * (double) count ||
 	       (axes_miss && (codebook->axis_count > 0 || fitted->axis_count > 0));
+}
+
+bool
+codebooks_are_equal(const Codebook *a, const Codebook *b)
+{
+	return a->dims == b->dims && a->fit == b->fit;
+}
+
+static float *
+copy_floats(const float *values, size_t count)
+{
+	return values ? memcpy(reallocate(NULL, count, sizeof(float)), values, count * sizeof(float))
+	              : NULL;
+}
+
+Codebook
+codebook_copy(const Codebook *codebook)
+{
+	Codebook copy = *codebook;
+
+	copy.centre = copy_floats(codebook->centre, codebook->dims);
+	copy.axes = copy_floats(codebook->axes, (size_t) codebook->axis_count * codebook->dims);
+	return copy;
+}
+
+size_t
+codebook_bytes(const Codebook *codebook)
+{
+	return codebook->centre ? (1 + (size_t) codebook->axis_count) * codebook->dims * sizeof(float)
+	                        : 0;
 }
 
 void

@@ -18,6 +18,7 @@ typedef struct Codebook
 {
 	uint32_t dims;
 	uint32_t axis_count; /* 0 unless a few axes hold nearly all of the variance */
+	uint64_t fit;        /* numbers the fits of this process; 0 for a centre of zeros */
 	float *centre;       /* [dims] */
 	float *axes;         /* [axis_count][dims]; each is a unit vector or zero, all orthogonal */
 } Codebook;
@@ -29,6 +30,11 @@ extern Codebook codebook_fit(const float *directions, size_t count, uint32_t dim
 extern bool codebook_is_outdated(const Codebook *codebook, const Codebook *fitted,
                                  const float *directions, size_t count);
 
+/* Rows that were encoded under equal codebooks can be scanned with the same prepared probes. */
+extern bool codebooks_are_equal(const Codebook *a, const Codebook *b);
+
+extern Codebook codebook_copy(const Codebook *codebook);
+extern size_t codebook_bytes(const Codebook *codebook);
 extern void codebook_free(Codebook *codebook);
 
 #endif

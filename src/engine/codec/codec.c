@@ -1,18 +1,9 @@
 #include "engine/codec/codec.h"
 
-#include <math.h>
-#include <string.h>
+#include <assert.h>
 
-#include "engine/codec/bound.h"
 #include "common/service/memory.h"
 #include "engine/codec/vector.h"
-#include "common/engine_protocol.h"
-
-/* A direction this close to the centre gets a code of zeros, which keeps scales normal floats. */
-#define NEGLIGIBLE 1e-15f
-
-/* Covers the rounding of a float sum of 16,000 squares, and of the bound's use of it. */
-#define LOSS_MARGIN 1.001f
 
 CodeLayout
 layout_for(Shape shape, uint32_t axes, bool fine)
@@ -38,28 +29,26 @@ layout_for(Shape shape, uint32_t axes, bool fine)
 		width[PLANE_FINE] = fine ? 2 * layout.half : 0;
 		width[PLANE_FINE_SCALE] = fine ? sizeof(RowScale) : 0;
 	}
+	return layout_with_tags(layout, 0);
+}
+
+CodeLayout
+layout_with_tags(CodeLayout layout, uint32_t tag_count)
+{
+	assert(tag_count <= MAX_TAGS);
+	layout.tag_count = tag_count;
+	for (uint32_t tag = 0; tag < MAX_TAGS; tag++)
+	{
+		layout.width[PLANE_TAG + tag] = tag < tag_count ? sizeof(int64_t) : 0;
+		layout.width[PLANE_TAG_STATE + tag] = tag < tag_count ? 1 : 0;
+	}
+	layout.record_bytes = 0;
 	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
 	{
 		layout.offset[plane] = layout.record_bytes;
-		layout.record_bytes += round_up(width[plane], sizeof(RowScale));
+		layout.record_bytes += round_up(layout.width[plane], sizeof(RowScale));
 	}
 	return layout;
-}
-
-/* The smallest bfloat16 that is not below `value`, which is not negative. */
-static uint16_t
-bfloat16_above(float value)
-{
-	uint32_t bits;
-	memcpy(&bits, &value, sizeof bits);
-	return (bits + 0xFFFF) >> 16;
-}
-
-/* To nearest, for small values. Unlike rintf it vectorises on every x86. */
-ANY_DEVICE float
-nearest(float value)
-{
-	return (value + 0x1.8p23f) - 0x1.8p23f;
 }
 
 VECTORIZED_TO_512 void
@@ -69,28 +58,26 @@ centre_direction(const Codebook *codebook, const float *values, double norm,
 	const float *centre = codebook->centre;
 	double factor = 1 / norm;
 	for (size_t i = 0, dims = codebook->dims; i < dims; i++)
-		centred[i] = (float) (values[i] * factor - centre[i]);
+		centred[i] = centred_value(values[i], factor, centre[i]);
 }
 
 double
 project(const Codebook *codebook, const float *centred, double centred_norm, float *head)
 {
 	matrix_times_vector(head, codebook->axes, codebook->axis_count, centred, codebook->dims);
-	double length = vector_norm(head, codebook->axis_count);
-	return fmax((1 + SKETCH_SLACK) * centred_norm * centred_norm - length * length, 0);
+	return tail_square(centred_norm, vector_norm(head, codebook->axis_count));
 }
 
 VECTORIZED_TO_512 Quantised
 quantise(const float *restrict values, size_t count, int levels, int8_t *restrict codes)
 {
-	float largest = vector_max_abs(values, count);
-	if (largest < NEGLIGIBLE)
+	float scale = scale_for(vector_max_abs(values, count), levels);
+	if (scale == 0)
 	{
 		memset(codes, 0, count);
-		return (Quantised){0, LOSS_MARGIN * (float) vector_norm(values, count)};
+		return (Quantised){0, loss_of_zeros(vector_norm(values, count))};
 	}
 
-	float scale = from_bfloat16(bfloat16_above(largest / (float) levels));
 	float factor = 1 / scale, lost = 0;
 #pragma omp simd reduction(+ : lost)
 	for (size_t i = 0; i < count; i++)
@@ -100,36 +87,27 @@ quantise(const float *restrict values, size_t count, int levels, int8_t *restric
 		codes[i] = (int8_t) (int32_t) rounded;
 		lost += (exact - rounded) * (exact - rounded);
 	}
-	return (Quantised){scale, LOSS_MARGIN * scale * sqrtf(lost)};
+	return (Quantised){scale, loss_of(scale, lost)};
 }
 
-/* What is lost when a row is decoded from fewer or more than its 8 bits. */
-typedef struct Losses
+/* `factor` is the inverse of the scale. */
+VECTORIZED_TO_512 static SquareErrors
+split_values(const float *restrict centred, size_t dims, float factor, int8_t *restrict codes,
+             int8_t *restrict fine)
 {
-	float high;
-	float fine;
-} Losses;
-
-/* Writes the fine plane. The rounding of `exact` is DECODE_SLACK's to cover. */
-VECTORIZED_TO_512 static Losses
-split_remainders(const float *restrict centred, const int8_t *restrict codes, size_t dims,
-                 float scale, int8_t *restrict fine)
-{
-	float factor = 1 / scale, high_lost = 0, fine_lost = 0;
-#pragma omp simd reduction(+ : high_lost, fine_lost)
+	float high_lost = 0, full_lost = 0, fine_lost = 0;
+#pragma omp simd reduction(+ : high_lost, full_lost, fine_lost)
 	for (size_t i = 0; i < dims; i++)
 	{
-		int32_t code = (int32_t) codes[i];
 		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): dims is never 0 */
 		float exact = centred[i] * factor;
-		float beside_high = exact - (float) ((code & ~0x0F) + 8);
-		float steps = (exact - (float) code) * FINE_STEPS, rounded = nearest(steps);
-		fine[i] = (int8_t) (int32_t) rounded;
-		high_lost += beside_high * beside_high;
-		fine_lost += (steps - rounded) * (steps - rounded);
+		codes[i] = (int8_t) full_code(exact);
+		fine[i] = (int8_t) fine_code(exact);
+		high_lost += square_errors(exact).high;
+		full_lost += square_errors(exact).full;
+		fine_lost += square_errors(exact).fine;
 	}
-	return (Losses){LOSS_MARGIN * scale * sqrtf(high_lost),
-	                LOSS_MARGIN * scale * sqrtf(fine_lost) / FINE_STEPS};
+	return (SquareErrors){high_lost, full_lost, fine_lost};
 }
 
 VECTORIZED_TO_512 static void
@@ -138,19 +116,9 @@ pack_nibbles(const int8_t *restrict codes, size_t half, uint8_t *restrict high,
 {
 	for (size_t j = 0; j < half; j++)
 	{
-		uint8_t first = codes[j] + FULL_ZERO, second = codes[j + half] + FULL_ZERO;
-		high[j] = (first >> 4) | (second & 0xF0);
-		low[j] = (first & 0x0F) | (second << 4);
+		high[j] = high_byte(codes[j], codes[j + half]);
+		low[j] = low_byte(codes[j], codes[j + half]);
 	}
-}
-
-static void
-put_scale(const CodeLayout *layout, uint8_t *record, Plane plane, double centred_norm, float scale,
-          float loss)
-{
-	RowScale stored = {fmaxf((float) centred_norm, NEGLIGIBLE), bfloat16_above(scale),
-	                   bfloat16_above(loss)};
-	memcpy(record + layout->offset[plane], &stored, sizeof stored);
 }
 
 static void
@@ -162,10 +130,10 @@ encode_sketch(const CodeLayout *layout, const Codebook *codebook, const float *c
 	double tail = project(codebook, centred, centred_norm, head);
 	Quantised sketch = quantise(head, codebook->axis_count, SKETCH_ZERO - 1, codes);
 
+	assert(codebook->axis_count == layout->width[PLANE_SKETCH]);
 	for (size_t a = 0; a < codebook->axis_count; a++)
 		codes[a] += SKETCH_ZERO;
-	put_scale(layout, record, PLANE_SKETCH_SCALE, centred_norm, sketch.scale,
-	          LOSS_MARGIN * sqrt((double) sketch.loss * sketch.loss / SKETCH_BALANCE + tail));
+	put_sketch_scale(layout, record, centred_norm, sketch.scale, sketch.loss, tail);
 }
 
 static void
@@ -177,17 +145,13 @@ encode_direction(const CodeLayout *layout, const Codebook *codebook, const float
 	int8_t *fine =
 		layout->width[PLANE_FINE] ? (int8_t *) record + layout->offset[PLANE_FINE] : unkept;
 	double centred_norm = vector_norm(centred, dims);
-	Quantised full = quantise(centred, dims, FULL_ZERO - 1, codes);
-	Losses losses = full.scale > 0 ? split_remainders(centred, codes, dims, full.scale, fine)
-	                               : (Losses){full.loss, full.loss};
+	float scale = scale_for(vector_max_abs(centred, dims), FULL_ZERO - 1);
+	SquareErrors lost = split_values(centred, dims, inverse_of(scale), codes, fine);
 
 	memset(codes + dims, 0, padded - dims);
 	pack_nibbles(codes, layout->half, record + layout->offset[PLANE_HIGH],
 	             record + layout->offset[PLANE_LOW]);
-	put_scale(layout, record, PLANE_FULL_SCALE, centred_norm, full.scale, full.loss);
-	put_scale(layout, record, PLANE_HIGH_SCALE, centred_norm, 16 * full.scale, losses.high);
-	if (layout->width[PLANE_FINE])
-		put_scale(layout, record, PLANE_FINE_SCALE, centred_norm, full.scale, losses.fine);
+	put_scales(layout, record, centred_norm, scale, lost);
 	if (layout->width[PLANE_SKETCH])
 		encode_sketch(layout, codebook, centred, centred_norm, record);
 }
@@ -204,11 +168,10 @@ encode_row(const CodeLayout *layout, const Codebook *codebook, const void *value
 	}
 
 	double norm = vector_norm(value, layout->shape.dims);
-	if (norm != 0 && !(norm >= SMALLEST_NORM && norm <= LARGEST_NORM))
+	if (!can_bound(norm))
 		return false;
 
-	float stored_norm = norm == 0 ? ZERO_ROW_NORM : (float) norm;
-	memcpy(record + layout->offset[PLANE_NORM], &stored_norm, sizeof stored_norm);
+	put_norm(layout, record, norm);
 	if (norm != 0)
 	{
 		float centred[layout->shape.dims];
@@ -216,6 +179,17 @@ encode_row(const CodeLayout *layout, const Codebook *codebook, const void *value
 		encode_direction(layout, codebook, centred, record);
 	}
 	return true;
+}
+
+void
+encode_new_row(const CodeLayout *layout, const NewRows *rows, size_t row, uint8_t *record)
+{
+	if (rows->unbounded[row])
+		memset(record, 0, layout->record_bytes);
+	else
+		rows->unbounded[row] = !encode_row(layout, rows->codebook,
+		                                   rows->values + row * value_bytes(layout->shape), record);
+	put_tags(layout, record, rows->tags, rows->nulls, row);
 }
 
 VECTORIZED_TO_512 void

@@ -2,26 +2,11 @@
 #ifndef FACEVEC_ENGINE_CODEC_CODEC_H
 #define FACEVEC_ENGINE_CODEC_CODEC_H
 
-#include "engine/codec/layout.h"
 #include "engine/codec/codebook.h"
-
-/* Keys are floats, so a norm must be one whose square is. Other rows are left unbounded. */
-#define SMALLEST_NORM 1e-18
-#define LARGEST_NORM 1e18
-
-/* Stored for a zero vector, as a norm of 0 marks an empty slot. */
-#define ZERO_ROW_NORM 1e-30f
-
-/* Covers the rounding of the axes and of a projection onto them, as a share of |p| |y|. */
-#define SKETCH_SLACK 1e-3
-
-/*
- * A sketch loses by rounding (r) and by leaving axes out (t). One stored number serves for both:
- * |p'| r + pt t <= sqrt(B |p'|^2 + pt^2) sqrt(r^2 / B + t^2) for any B, and this B makes it tight.
- */
-#define SKETCH_BALANCE (1.0 / 64)
+#include "engine/codec/encoding.h"
 
 extern CodeLayout layout_for(Shape shape, uint32_t axes, bool fine);
+extern CodeLayout layout_with_tags(CodeLayout layout, uint32_t tag_count);
 
 /* centred[dims] = values / norm - centre; `norm` is not zero. */
 extern void centre_direction(const Codebook *codebook, const float *values, double norm,
@@ -43,6 +28,22 @@ extern Quantised quantise(const float *values, size_t count, int levels, int8_t 
 /* Returns false, and leaves an empty record, for a row that the codec cannot bound. */
 extern bool encode_row(const CodeLayout *layout, const Codebook *codebook, const void *value,
                        uint8_t *record);
+
+/* Rows as they arrive. */
+typedef struct NewRows
+{
+	const Codebook *codebook;
+	size_t count;
+	const uint32_t *slots; /* all different */
+	const uint8_t *values;
+	const int64_t *tags;  /* [count][the layout's tag_count] */
+	const uint8_t *nulls; /* [count]; bit t says that tag t is null */
+	bool *unbounded; /* [count]; such a row's value is ignored. Encoding adds those it refuses. */
+} NewRows;
+
+/* The whole record of one of the rows, with its tags. */
+extern void encode_new_row(const CodeLayout *layout, const NewRows *rows, size_t row,
+                           uint8_t *record);
 
 /* values[2 * half], in units of the row's scale; `fine` may be NULL. */
 extern void decode_planes(size_t half, const uint8_t *high, const uint8_t *low, const int8_t *fine,

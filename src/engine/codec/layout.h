@@ -12,7 +12,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/value.h"
+#include "common/search_protocol.h"
 
 /* For logic that both back ends run. */
 #ifdef __CUDACC__
@@ -33,21 +33,36 @@ typedef enum Plane
 	PLANE_HASH,
 	PLANE_PRESENT, /* one byte, as a hash has no value to spare for "empty" */
 
+	PLANE_TAG,                              /* int64_t; tag t is in PLANE_TAG + t */
+	PLANE_TAG_STATE = PLANE_TAG + MAX_TAGS, /* a TagState in a byte, likewise */
+
 	/* Spare planes: they make searches faster, and are given up when memory is short. */
-	PLANE_SKETCH,       /* y on the leading principal axes, 7 bits in a byte */
-	PLANE_SKETCH_SCALE, /* its loss covers the other axes too */
-	PLANE_FINE,         /* int8: what high and low left over, in steps of scale / FINE_STEPS */
+	PLANE_SKETCH =
+		PLANE_TAG_STATE + MAX_TAGS, /* y on the leading principal axes, 7 bits in a byte */
+	PLANE_SKETCH_SCALE,             /* its loss covers the other axes too */
+	PLANE_FINE, /* int8: what high and low left over, in steps of scale / FINE_STEPS */
 	PLANE_FINE_SCALE,
 	PLANE_COUNT,
 } Plane;
 
+typedef enum TagState
+{
+	TAG_EMPTY, /* the slot holds no row */
+	TAG_NULL,
+	TAG_VALUE,
+} TagState;
+
+/* Codes are stored unsigned, as the dot-product instructions take them. These stand for 0. */
 #define FULL_ZERO 128
 #define SKETCH_ZERO 64
+
+/* Rounding leaves at most half a step either way, which is then 127 fine steps. */
 #define FINE_STEPS 254
 
 /* Kernels read whole chunks, past the end of a row; the probe is zero there. */
 #define CHUNK_BYTES 64
 
+/* What one warp reads at a time: a row a lane, or 64 bytes of hashes a lane. */
 #define VECTOR_TILE_ROWS 32
 #define HASH_TILE_ROWS 256
 
@@ -63,6 +78,7 @@ typedef struct CodeLayout
 	Shape shape;
 	uint32_t half; /* bytes a row in the high plane, and in the low */
 	uint32_t tile_rows;
+	uint32_t tag_count;
 	uint32_t width[PLANE_COUNT];  /* bytes a row; 0 for a plane that the cache lacks */
 	uint32_t offset[PLANE_COUNT]; /* in a record: one row's planes side by side, on the host */
 	uint32_t record_bytes;
@@ -87,9 +103,15 @@ typedef struct Shard
 } Shard;
 
 ANY_DEVICE size_t
+divide_up(size_t value, size_t unit)
+{
+	return (value + unit - 1) / unit;
+}
+
+ANY_DEVICE size_t
 round_up(size_t value, size_t unit)
 {
-	return (value + unit - 1) / unit * unit;
+	return divide_up(value, unit) * unit;
 }
 
 /* The last span that starts at or before `position`, a tile or a slot. */
@@ -128,10 +150,9 @@ plane_row(const CodeLayout *layout, const Span *span, Plane plane, uint32_t row)
 
 /* Dimension j of a row, or with `upper` dimension j + half, in units of the row's scale. */
 ANY_DEVICE float
-code_value(uint32_t high_byte, uint32_t low_byte, bool upper, int fine)
+code_value(uint32_t high, uint32_t low, bool upper, int fine)
 {
-	int code = upper ? (high_byte & 0xF0) | (low_byte >> 4 & 0x0F)
-	                 : (high_byte << 4 & 0xF0) | (low_byte & 0x0F);
+	int code = upper ? (high & 0xF0) | (low >> 4 & 0x0F) : (high << 4 & 0xF0) | (low & 0x0F);
 	return (float) ((code - FULL_ZERO) * FINE_STEPS + fine) * (1.0f / FINE_STEPS);
 }
 

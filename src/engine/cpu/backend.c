@@ -6,11 +6,15 @@
 #include "engine/cpu/scan.h"
 #include "engine/base/pool.h"
 
+/* Records that take a thread some tens of microseconds, which is worth waking it for. */
 #define TRANSFER_PIECE_BYTES (256 << 10)
+#define ENCODE_PIECE_BYTES (64 << 10)
 
 const CpuKernels *const all_cpu_kernels[] = {
 #ifdef __x86_64__
 	&vnni_kernels, &avx2_kernels,
+#elif defined(__aarch64__)
+	&neon_kernels,
 #endif
 	&portable_kernels, NULL};
 
@@ -41,6 +45,27 @@ typedef struct RowCopy
 	const Transfer *transfer;
 } RowCopy;
 
+/* With no record it empties the slot. */
+static void
+copy_row(const CodeLayout *layout, const Span *span, uint32_t slot, Direction direction,
+         uint8_t *record)
+{
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+	{
+		size_t width = layout->width[plane];
+		if (width == 0)
+			continue;
+
+		uint8_t *stored = plane_row(layout, span, plane, slot - span->first_slot);
+		if (!record)
+			memset(stored, 0, width);
+		else if (direction == TO_DEVICE)
+			memcpy(stored, record + layout->offset[plane], width);
+		else
+			memcpy(record + layout->offset[plane], stored, width);
+	}
+}
+
 static void
 copy_rows(void *context, size_t begin, size_t end)
 {
@@ -51,21 +76,9 @@ copy_rows(void *context, size_t begin, size_t end)
 	for (size_t i = begin; i < end; i++)
 	{
 		const Span *span = span_of_slot(copy->shard, transfer->slots[i]);
-		for (Plane plane = 0; span && plane < PLANE_COUNT; plane++)
-		{
-			size_t width = layout->width[plane];
-			size_t offset = i * layout->record_bytes + layout->offset[plane];
-			if (width == 0)
-				continue;
-
-			uint8_t *stored = plane_row(layout, span, plane, transfer->slots[i] - span->first_slot);
-			if (!transfer->records)
-				memset(stored, 0, width);
-			else if (transfer->direction == TO_DEVICE)
-				memcpy(stored, transfer->records + offset, width);
-			else
-				memcpy(transfer->records + offset, stored, width);
-		}
+		if (span)
+			copy_row(layout, span, transfer->slots[i], transfer->direction,
+			         transfer->records ? transfer->records + i * layout->record_bytes : NULL);
 	}
 }
 
@@ -75,6 +88,40 @@ cpu_transfer(void *context, const Shard *shard, const Transfer *transfer)
 	(void) context;
 	parallel_for(transfer->count, TRANSFER_PIECE_BYTES / shard->layout.record_bytes, copy_rows,
 	             &(RowCopy){shard, transfer});
+	return STATUS_SUCCESS;
+}
+
+typedef struct RowEncoding
+{
+	const Shard *shard;
+	const NewRows *rows;
+} RowEncoding;
+
+static void
+encode_rows(void *context, size_t begin, size_t end)
+{
+	const RowEncoding *encoding = context;
+	const CodeLayout *layout = &encoding->shard->layout;
+	_Alignas(RowScale) uint8_t record[layout->record_bytes];
+
+	for (size_t i = begin; i < end; i++)
+	{
+		uint32_t slot = encoding->rows->slots[i];
+		const Span *span = span_of_slot(encoding->shard, slot);
+		if (!span)
+			continue;
+		encode_new_row(layout, encoding->rows, i, record);
+		copy_row(layout, span, slot, TO_DEVICE, record);
+	}
+	explicit_bzero(record, sizeof record);
+}
+
+static Status
+cpu_encode(void *context, const Shard *shard, const NewRows *rows)
+{
+	(void) context;
+	parallel_for(rows->count, ENCODE_PIECE_BYTES / shard->layout.record_bytes, encode_rows,
+	             &(RowEncoding){shard, rows});
 	return STATUS_SUCCESS;
 }
 
@@ -100,8 +147,16 @@ hold_nothing(void *context)
 	(void) context;
 }
 
-static const Backend cpu_backend = {cpu_allocate,      cpu_release,  cpu_transfer, cpu_begin_search,
-                                    cpu_finish_search, hold_nothing, hold_nothing};
+static const Backend cpu_backend = {
+	.allocate = cpu_allocate,
+	.release = cpu_release,
+	.transfer = cpu_transfer,
+	.begin_search = cpu_begin_search,
+	.finish_search = cpu_finish_search,
+	.scrub = hold_nothing,
+	.close = hold_nothing,
+	.encode = cpu_encode,
+};
 
 Device
 cpu_open(void)

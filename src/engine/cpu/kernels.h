@@ -8,6 +8,9 @@
 #define BLOCK_ROWS 512
 #define GROUP_ROWS 8
 
+/* NARROW_STEPS for kernels that sum in 32 bits, which no row is wide enough to overflow. */
+#define ANY_STEPS 1024
+
 /* RowTerms of a block, laid out for vector loads. */
 typedef struct BlockTerms
 {
@@ -62,6 +65,7 @@ typedef struct CpuKernels
 extern const CpuKernels portable_kernels;
 extern const CpuKernels avx2_kernels;
 extern const CpuKernels vnni_kernels;
+extern const CpuKernels neon_kernels;
 
 /* The fastest first, ending in NULL. */
 extern const CpuKernels *const all_cpu_kernels[];

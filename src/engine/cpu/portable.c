@@ -3,7 +3,7 @@
 
 #define KERNEL static inline __attribute__((always_inline))
 #define ENTRY static
-#define NARROW_STEPS 1024
+#define NARROW_STEPS ANY_STEPS
 
 typedef uint8_t Bytes __attribute__((vector_size(16)));
 typedef int16_t Pairs __attribute__((vector_size(16)));

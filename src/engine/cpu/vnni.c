@@ -5,7 +5,7 @@
 
 #define ENTRY static __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni,bmi,popcnt")))
 #define KERNEL ENTRY inline __attribute__((always_inline))
-#define NARROW_STEPS 1024
+#define NARROW_STEPS ANY_STEPS
 
 #include "engine/cpu/x86.h"
 

@@ -117,7 +117,7 @@ pass_run(Pass *pass)
 static void
 append(CandidateList *list, const RowMap *map, uint32_t slot, double bound)
 {
-	list->items[list->count++] = (Candidate){rowmap_row(map, slot), bound, 0};
+	list->items[list->count++] = (Candidate){rowmap_row(map, slot), bound, 0, 0};
 }
 
 /* A loop of its own, so that the cache misses overlap. */

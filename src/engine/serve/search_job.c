@@ -56,7 +56,7 @@ reply(Job *job, const Pass *pass)
 
 	if (!header)
 		return;
-	*header = (SearchReply){pass->cache->map.row_count, job->answered, pass->on_gpu};
+	*header = (SearchReply){pass->cache->map.row_count, job->answered, pass->on_gpu, 0, 0};
 	memcpy(header + 1, search->answers, answer_bytes);
 	if (candidate_bytes > 0)
 		memcpy((char *) (header + 1) + answer_bytes, search->candidates.items, candidate_bytes);
