@@ -18,6 +18,22 @@
 #define LISTENER_FD 3  /* the listening socket */
 #define HEARTBEAT_FD 4 /* a pipe; the worker kills an engine that stays silent on it */
 
+typedef enum EventKind
+{
+	EVENT_HEARTBEAT,
+	EVENT_EVICTED, /* for lack of memory */
+	EVENT_WANTS_REBUILD,
+} EventKind;
+
+/* What a service writes to HEARTBEAT_FD. */
+typedef struct ServiceEvent
+{
+	uint32_t kind; /* an EventKind */
+	uint32_t database;
+	uint32_t table;
+	uint32_t column;
+} ServiceEvent;
+
 typedef struct Channel
 {
 	int socket;

@@ -34,8 +34,8 @@ typedef enum Operation
 	OP_CACHES,    /* nothing, or a CacheFilter -> CacheInfo[] */
 	OP_DEVICES,   /* nothing -> DeviceInfo[] */
 	OP_EVICT,     /* CacheFilter -> uint64_t, the number of caches freed */
-	OP_CLAIM,     /* ClaimRequest -> BlocksRequest; needs a lease of GRANT_LOAD */
-	OP_COUNTERS,  /* CountersRequest -> ColumnCounters[] */
+	OP_PATCH, /* PatchRequest, a put -> CacheState, or the reply to the request that it carries */
+	OP_SWEEP, /* SweepRequest, a put -> SweepReply, BlockState[count] */
 } Operation;
 
 typedef enum Status
@@ -46,7 +46,6 @@ typedef enum Status
 	STATUS_NO_MEMORY,   /* does not fit beside the caches that must stay; ends a lease */
 	STATUS_TOO_LARGE,   /* the answer would be larger than one request may make it */
 	STATUS_BAD_REQUEST, /* a bug in the caller */
-	STATUS_BUSY,        /* another backend is at work on the cache, and the wait has run out */
 	STATUS_FAILED,      /* a device failed; the engine exits and a retry starts a new one */
 	STATUS_NO_SERVICE,  /* made by the client: the process cannot be started, or went away */
 } Status;
@@ -57,16 +56,6 @@ typedef enum Status
 #define dims_of(shape) ((shape).element == ELEMENT_HASH ? HASH_DIMS : (shape).dims)
 #define dims_bytes(dims) value_bytes(shape_of(dims))
 
-typedef enum LeaseFlag
-{
-	LEASE_SHARES_LOAD = 1, /* the backend can take GRANT_LOAD, so none waits for another */
-	LEASE_RELOADS = 2,     /* with that: do the reload that CacheInfo asks for, however fresh */
-	LEASE_UPKEEP = 4,      /* not a use of the cache, and STATUS_STALE if there is no cache */
-	LEASE_TEMPORARY = 8,   /* the cache lasts one call */
-	LEASE_INSISTS = 16,    /* doing without is an error, so the role's caches in use may go too */
-	LEASE_SUPERUSER = 32,  /* the role may displace any cache */
-} LeaseFlag;
-
 /*
  * Asks for the right to bring a cache up to `stamp`. A refresh is one connection's at a time, and
  * others wait for it; one that stays silent while they wait loses its lease. A connection holds one
@@ -76,47 +65,21 @@ typedef struct LeaseRequest
 {
 	CacheKey key;
 	uint64_t stamp;
-	uint32_t table_blocks; /* read after load_stamp */
-	uint32_t flags;        /* LeaseFlags */
+	uint32_t table_blocks;
+	uint32_t unused;
 	/*
 	 * Files, relative to the data directory; "" for none. The engine looks at them every second
 	 * and frees the cache once one is missing or empty, which is how it hears of DROP.
 	 */
 	char witnesses[2][WITNESS_PATH_BYTES];
-	uint64_t load_stamp;  /* with LEASE_SHARES_LOAD: the present stamp, which a new load gets */
-	uint32_t wait_ms;     /* then STATUS_BUSY; 0 for no limit */
-	uint32_t role;        /* who asks, and ... */
-	uint32_t table_owner; /* ... who owns the table: these decide which caches may be displaced */
-	uint32_t family;      /* the table's root ancestor, or 0; a family shares its codebook */
-	TagId tags[MAX_TAGS]; /* those needed, 0 for none; a cache that lacks one is loaded again */
 } LeaseRequest;
-
-typedef enum Grant
-{
-	GRANT_NONE,    /* the cache is fresh enough, and has the tags */
-	GRANT_REFRESH, /* put what has changed, then commit */
-	GRANT_LOAD,    /* claim blocks and put them, until a claim is empty; then ask again */
-} Grant;
 
 typedef struct LeaseReply
 {
-	uint64_t stamp;       /* 0: no refresh has completed, though blocks may be loaded */
-	uint32_t granted;     /* a Grant; notes come only with GRANT_REFRESH, and a load leaves none */
-	uint32_t blocks;      /* at the last commit or load */
-	TagId tags[MAX_TAGS]; /* what each put must carry, in this order; 0 after the last */
+	uint64_t stamp;
+	uint32_t granted;
+	uint32_t blocks;
 } LeaseReply;
-
-/*
- * Says that the blocks of the connection's last claim have all been put, and asks for more. Each
- * is to be read and put whole, never with KEEP_ROWS; one that the table has lost is left out. When
- * all are handed out, the reply waits briefly and then repeats a slower connection's claim. Once
- * the load is complete the cache has the load's stamp and every lease of the load ends: a claim
- * that was waiting gets a count of 0, and later requests get STATUS_STALE.
- */
-typedef struct ClaimRequest
-{
-	uint32_t blocks; /* at least 1; as many as fill a few puts */
-} ClaimRequest;
 
 /* What the mirror recorded for a heap block. All zero for a block that is not loaded. */
 typedef struct BlockState
@@ -148,8 +111,8 @@ typedef struct BlockUpdate
  * Followed by values[rows], BlockUpdate[blocks] from the next multiple of 8 bytes, and
  * uint16_t root_offsets[rows]. Rows are in the order of their blocks. A value that is not finite
  * counts as ROW_UNBOUNDED. The first request of a load should be full: the codec is fitted to it.
- * If the cache has tags, there follow int64_t tags[rows][tag count] from the next multiple of 8
- * bytes, and uint8_t nulls[rows], whose bit t says that tag t is null.
+ * Each block comes at most once. If the cache has tags, there follow int64_t tags[rows][tag count]
+ * from the next multiple of 8 bytes, and uint8_t nulls[rows], whose bit t says that tag t is null.
  */
 typedef struct PutRequest
 {
@@ -165,6 +128,85 @@ typedef struct CommitRequest
 	uint32_t unused;
 } CommitRequest;
 
+/* All zero for a cache that is missing, or of another version. */
+typedef struct CacheState
+{
+	uint64_t stamp;
+	uint64_t sweep;       /* the running sweep's number, which is never used again; 0 if none */
+	TagId tags[MAX_TAGS]; /* what a put must carry, in this order; 0 after the last */
+} CacheState;
+
+/*
+ * Holds every block that changed after `from` and up to `to`, each read after `to`. It is applied,
+ * and the stamp becomes `to`, if no sweep runs, the tags are the cache's, the stamp is not 0 and
+ * from <= stamp < to. Otherwise nothing happens, which is no error: so `to` = 0 asks for the state.
+ * A block whose hash is the stored one keeps its rows. One that the table has lost comes with none.
+ */
+typedef struct PatchRequest
+{
+	CacheKey key;
+	uint64_t from;
+	uint64_t to;
+	TagId tags[MAX_TAGS];
+	uint32_t next_operation; /* OP_SEARCH or OP_PAIRS, to run next in any case; or 0 */
+	uint32_t next_offset;    /* its body runs from this multiple of 8 to the message's end */
+	uint32_t role;           /* who uses the cache; 0 for upkeep */
+	uint32_t unused;
+} PatchRequest;
+
+typedef enum SweepFlag
+{
+	SWEEP_START = 1,
+	SWEEP_REBUILD = 2, /* with SWEEP_START: do the rebuild that the cache wants, if it still does */
+	SWEEP_UPKEEP = 4,  /* never makes a cache, and is no use of one */
+	SWEEP_INSISTS = 8, /* doing without is an error, so the role's caches in use may go too */
+	SWEEP_SUPERUSER = 16, /* the role may displace any cache */
+} SweepFlag;
+
+/*
+ * A sweep visits every block once, and a load is the sweep of an empty cache. Any number of
+ * backends share one, and none holds anything, so none is ever waited for. In this order:
+ *
+ * 1. If `sweep` is running, the put is applied to those of its blocks that are not done yet, and
+ *    all blocks from `first` up to first + count are done. With the last, the cache gets the
+ *    sweep's stamp. The put of a sweep that has ended is ignored.
+ * 2. If `sweep` is 0, SWEEP_START makes the cache if need be. Unless a sweep runs or the cache has
+ *    `stamp` and `tags`, it starts one over the table's blocks or the cache's, whichever are more.
+ * 3. If `sweep` is running, or is 0 and any runs, the reply names up to `want` blocks that are not
+ *    done. Once all have been handed out, those that are still not done are handed out again.
+ *
+ * A cache that has a stamp serves searches meanwhile. To add a tag or to rebuild it, the sweep
+ * fills a successor, which then takes its place. While that runs, its replies give the successor's
+ * state.
+ */
+typedef struct SweepRequest
+{
+	CacheKey key;
+	uint64_t sweep;
+	uint32_t first;
+	uint32_t count;
+	uint32_t want;
+	uint32_t flags;        /* SweepFlags */
+	uint32_t table_blocks; /* read after `stamp` */
+	uint32_t family;       /* the table's root ancestor, or 0; a family shares its codebook */
+	uint32_t role;         /* who asks, and ... */
+	uint32_t table_owner;  /* ... who owns the table: these decide which caches may be displaced */
+	uint64_t stamp;
+	TagId tags[MAX_TAGS]; /* those needed; 0 for none */
+	/*
+	 * Files, relative to the data directory; "" for none. The engine looks at them every second
+	 * and frees the cache once one is missing or empty, which is how it hears of DROP.
+	 */
+	char witnesses[2][WITNESS_PATH_BYTES];
+} SweepRequest;
+
+typedef struct SweepReply
+{
+	CacheState state;
+	uint32_t first;
+	uint32_t count; /* 0 if nothing is left to do in that sweep */
+} SweepReply;
+
 typedef struct CacheInfo
 {
 	CacheKey key;
@@ -177,12 +219,11 @@ typedef struct CacheInfo
 	double idle_seconds;
 	uint32_t blocks_loaded;
 	uint32_t table_blocks;
-	uint32_t loading;     /* a lease is out */
+	uint32_t loading;     /* a sweep runs */
 	uint32_t sketch_axes; /* principal axes in the first plane; 0 if it has none */
-	uint64_t stamp;
-	uint32_t loader_pid;   /* the backend that has held a lease longest; 0 if none does */
-	uint32_t wants_reload; /* for a better codebook or spare planes, or to finish a load */
-	TagId tags[MAX_TAGS];
+	CacheState state;
+	uint32_t loader_pid; /* of the backend that last worked on a running sweep; else 0 */
+	uint32_t wants_rebuild;
 } CacheInfo;
 
 typedef struct DeviceInfo
@@ -204,20 +245,5 @@ typedef struct CacheFilter
 } CacheFilter;
 
 typedef CacheFilter EvictRequest;
-
-typedef struct CountersRequest
-{
-	uint32_t database;
-	uint32_t reset; /* after replying */
-} CountersRequest;
-
-/* Over all caches of a column, since the engine started. Temporary caches are not counted. */
-typedef struct ColumnCounters
-{
-	uint32_t table;
-	uint32_t column;
-	uint64_t loads;     /* completed, reloads included */
-	uint64_t evictions; /* for lack of memory */
-} ColumnCounters;
 
 #endif

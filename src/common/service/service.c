@@ -66,7 +66,7 @@ service_start(int argc, char **argv)
 	setrlimit(RLIMIT_NOFILE, &files);
 
 	/* SIGPIPE ends a process whose worker died before the tie above was made. */
-	if (write(HEARTBEAT_FD, "", 1) != 1)
+	if (write(HEARTBEAT_FD, &(ServiceEvent){0}, sizeof(ServiceEvent)) < 0)
 		exit(EXIT_FAILURE);
 
 	ServiceSettings settings = {0};

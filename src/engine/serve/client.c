@@ -6,7 +6,6 @@ static const char *const messages[] = {
 	[STATUS_NO_MEMORY] = "the cache does not fit in the memory that is free and allowed",
 	[STATUS_TOO_LARGE] = "one probe has more than 16,777,216 candidates",
 	[STATUS_BAD_REQUEST] = "the request is malformed",
-	[STATUS_BUSY] = "another backend is loading the cache",
 	[STATUS_FAILED] = "a device failed",
 };
 

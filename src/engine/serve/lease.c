@@ -41,7 +41,7 @@ describe(Client *client, const Cache *cache)
 		lease_end(client);
 		return;
 	}
-	*reply = (LeaseReply){cache->stamp, client->leased != NULL, cache->committed_blocks, {0}};
+	*reply = (LeaseReply){cache->stamp, client->leased != NULL, cache->committed_blocks};
 	if (notes_length > 0)
 		memcpy(reply + 1, cache->notes, notes_length);
 	client_reply(client, sizeof *reply + notes_length);

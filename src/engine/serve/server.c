@@ -134,7 +134,7 @@ server_run(const ServiceSettings *settings, int listener, int heartbeat, int sto
 		double now = seconds_now();
 		if (now >= next_chores)
 		{
-			(void) !write(heartbeat, "", 1);
+			(void) !write(heartbeat, &(ServiceEvent){0}, sizeof(ServiceEvent));
 			caches_reap();
 			leases_grant();
 			scrub_buffers();
