@@ -199,6 +199,14 @@ link_call(Service service, uint32 operation, size_t length)
 	return (Reply){STATUS_NO_SERVICE, link->failure, strlen(link->failure) + 1};
 }
 
+Reply
+link_send(Service service, uint32 operation, const void *request, size_t length)
+{
+	if (length > 0)
+		memcpy(link_buffer(service, length), request, length);
+	return link_call(service, operation, length);
+}
+
 void
 link_scrub(Service service)
 {

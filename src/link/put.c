@@ -1,0 +1,72 @@
+#include "postgres.h"
+
+#include "link/put.h"
+
+/* Larger requests fall out of the processor's cache, and make other searches wait. */
+#define FULL_PUT_BYTES (4 << 20)
+
+void
+put_init(Put *put, size_t start, Shape shape)
+{
+	Assert(start % sizeof(uint64) == 0);
+	*put = (Put){.start = start, .value_bytes = value_bytes(shape)};
+	initStringInfo(&put->updates);
+	initStringInfo(&put->offsets);
+}
+
+static size_t
+end_of_values(const Put *put)
+{
+	return put->start + sizeof(PutRequest) + put->counts.rows * put->value_bytes;
+}
+
+char *
+put_reserve(Put *put, uint32 rows)
+{
+	size_t end = end_of_values(put);
+
+	return (char *) link_buffer(SERVICE_ENGINE, end + rows * put->value_bytes) + end;
+}
+
+void
+put_add(Put *put, BlockUpdate update, const uint16 *offsets)
+{
+	appendBinaryStringInfo(&put->updates, (const char *) &update, sizeof update);
+	put->counts.blocks++;
+	if (update.rows == KEEP_ROWS || update.rows == 0)
+		return;
+	appendBinaryStringInfo(&put->offsets, (const char *) offsets, update.rows * sizeof *offsets);
+	put->counts.rows += update.rows;
+}
+
+bool
+put_is_full(const Put *put)
+{
+	return put->counts.rows * put->value_bytes + put->updates.len >= FULL_PUT_BYTES;
+}
+
+/* Appends a list to the request, at the next multiple of `alignment`, and empties it. */
+static size_t
+move_list(StringInfo list, size_t end, size_t alignment)
+{
+	size_t start = TYPEALIGN(alignment, end);
+
+	end = start + list->len;
+	memcpy((char *) link_buffer(SERVICE_ENGINE, end) + start, list->data, list->len);
+	resetStringInfo(list);
+	return end;
+}
+
+size_t
+put_finish(Put *put)
+{
+	size_t end = end_of_values(put);
+
+	Assert(put->counts.rows * put->value_bytes <= MAX_PUT_BYTES);
+	end = move_list(&put->updates, end, sizeof(uint64));
+	end = move_list(&put->offsets, end, sizeof(uint16));
+	memcpy((char *) link_buffer(SERVICE_ENGINE, end) + put->start, &put->counts,
+	       sizeof put->counts);
+	put->counts = (PutRequest){0};
+	return end;
+}
