@@ -2,8 +2,8 @@
  * The bodies of OP_SEARCH and OP_PAIRS (see engine_protocol.h). Uses no server header.
  *
  * One search covers any number of caches, such as the partitions of a table, as if they were one.
- * It may choose rows by a condition on their tags, by a list, or by both. A row that is not chosen
- * is treated as absent: it is never a candidate, and it moves no bound and no count.
+ * It may choose rows by a condition on their tags. A row that is not chosen is treated as absent:
+ * it is never a candidate, and it moves no bound and no count.
  */
 #ifndef FACEVEC_COMMON_SEARCH_PROTOCOL_H
 #define FACEVEC_COMMON_SEARCH_PROTOCOL_H
@@ -20,21 +20,12 @@
 #define MAX_CONDITION_MEMBERS 1000000 /* summed over its steps */
 
 #define WANT_ALL UINT64_MAX
-#define ALL_ROWS UINT64_MAX
-
-/*
- * A tag is another column of the table, which a cache keeps for each row as an int64_t or a null.
- * Its id is the mirror's to make, and is never 0.
- */
-#define MAX_TAGS 8
-typedef uint64_t TagId;
 
 typedef struct SearchedCache
 {
 	CacheKey key;
 	uint64_t stamp;
 	TagId tags[MAX_TAGS]; /* what the condition's tag numbers mean in this cache; 0 if unused */
-	uint64_t listed;      /* only so many rows are chosen, the next ones in `rows`; or ALL_ROWS */
 } SearchedCache;
 
 /* As in SQL, a null tag passes no test but STEP_IS_NULL. */
@@ -66,7 +57,12 @@ typedef struct SearchHead
 	uint32_t cache_count; /* at least 1 */
 	uint32_t step_count;  /* 0 for no condition */
 	uint64_t member_count;
-	uint64_t row_count; /* the sum of the caches' lists */
+
+	/*
+	 * The reply holds no more, and answers fewer probes instead; if the first alone has more, the
+	 * status is STATUS_TOO_LARGE. 0 leaves the limit to the engine.
+	 */
+	uint64_t most_candidates;
 } SearchHead;
 
 /* A request's body is the head and then the arrays, in this order. */
@@ -76,7 +72,6 @@ typedef struct SearchMessage
 	const SearchedCache *caches; /* all of one shape */
 	const ConditionStep *steps;
 	const int64_t *members; /* in any order, and may repeat */
-	const RowId *rows;      /* ascending within each cache; those that it lacks are ignored */
 	const void *probes;     /* finite, and not zero under METRIC_COSINE */
 } SearchMessage;
 
@@ -94,7 +89,6 @@ search_message_write(const SearchMessage *message, char *body)
 		{message->caches, head->cache_count * sizeof(SearchedCache)},
 		{message->steps, head->step_count * sizeof(ConditionStep)},
 		{message->members, head->member_count * sizeof(int64_t)},
-		{message->rows, head->row_count * sizeof(RowId)},
 		{message->probes, head->probe_count * value_bytes(message->caches[0].key.shape)},
 	};
 	size_t length = 0;
