@@ -15,8 +15,17 @@ OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c $(SERVER_FOLDERS:%=src/%/*.c)))
 
 # Contraction would make distances and hashes differ between machines.
 PG_CFLAGS = -std=gnu11 -ffp-contract=off -Wno-declaration-after-statement $(WERROR)
-PG_CPPFLAGS = -Isrc -MMD -MP
-EXTRA_CLEAN = $(BUILD)/obj $(BUILD)/bin $(OBJS:.o=.d)
+PG_CPPFLAGS = -Isrc -MMD -MP $(if $(ASSERTIONS),-DUSE_ASSERT_CHECKING=1)
+EXTRA_CLEAN = $(BUILD)/obj $(BUILD)/bin $(BUILD)/chosen $(OBJS:.o=.d)
+
+# $(call chosen,NAME,VALUE): a file that is made anew whenever NAME takes another value.
+chosen = $(BUILD)/chosen/$(1)/is-$(2)
+$(BUILD)/chosen/%:
+	@rm -rf $(@D) && mkdir -p $(@D) && touch $@
+.PRECIOUS: $(BUILD)/chosen/%
+CHOSEN_ASSERTIONS = $(call chosen,assertions,$(if $(ASSERTIONS),on,off))
+
+# test/installcheck.mk has its own rule.
 NO_INSTALLCHECK = 1
 
 include src/programs.mk $(wildcard src/*/build.mk)
@@ -32,9 +41,7 @@ ifndef PGXS
 	$(error PostgreSQL's development files are missing: install them, set PG_CONFIG, or run make demo)
 endif
 
-# Enough before building for another PostgreSQL version: the programs include no server header.
-clean-server:
-	rm -f $(OBJS) $(OBJS:.o=.d) $(shlib) $(BUILD)/bin/*.so
+$(OBJS): $(CHOSEN_ASSERTIONS) $(call chosen,server,$(VERSION_NUM))
 
 # $(call in_order,FOLDERS): their SQL files, by file name.
 in_order = $(foreach name,$(sort $(notdir $(wildcard $(1:%=sql/%/*.sql)))),$(wildcard $(1:%=sql/%/$(name))))
@@ -42,8 +49,8 @@ in_order = $(foreach name,$(sort $(notdir $(wildcard $(1:%=sql/%/*.sql)))),$(wil
 # What is new in this version is written once, in sql/added, and goes into both scripts.
 $(INSTALL_SQL): $(call in_order,parts added)
 $(UPDATE_SQL): $(call in_order,update added)
-$(DATA_built):
-	cat $^ > $@
+$(DATA_built): $(wildcard sql/*/)
+	cat $(filter %.sql,$^) > $@
 
 install: install-programs
 install-programs: $(PROGRAMS_built) installdirs
@@ -53,6 +60,6 @@ uninstall: uninstall-programs
 uninstall-programs:
 	rm -f $(addprefix '$(DESTDIR)$(pkglibdir)'/,$(notdir $(PROGRAMS_built)))
 
-.PHONY: clean-server install-programs uninstall-programs
+.PHONY: install-programs uninstall-programs
 
-include src/packages.mk test/tasks.mk
+include src/packages.mk test/installcheck.mk test/tasks.mk

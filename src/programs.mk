@@ -4,12 +4,13 @@
 NVCC ?= $(shell command -v nvcc)
 CUDA_ARCHS ?= 75 80 86 89 90 100 120
 
+NDEBUG = $(if $(ASSERTIONS),,-DNDEBUG)
 PROGRAM_CFLAGS = -std=gnu11 -O3 -g -Wall -Wextra $(WERROR) -ffp-contract=off -fno-math-errno \
-                 -pthread -D_GNU_SOURCE -Isrc $(if $(NVCC),-DHAVE_CUDA) $(SANITIZE)
+                 -pthread -D_GNU_SOURCE -Isrc $(if $(NVCC),-DHAVE_CUDA) $(NDEBUG) $(SANITIZE)
 PROGRAM_LIBS = -pthread -lm $(SANITIZE)
 
 PTX_ARCH = compute_$(firstword $(CUDA_ARCHS))
-NVCC_FLAGS = -O3 -lineinfo -Isrc -Icuda --threads 0 -Xcompiler -Wall,-ffp-contract=off \
+NVCC_FLAGS = -O3 -lineinfo -Isrc -Icuda $(NDEBUG) --threads 0 -Xcompiler -Wall,-ffp-contract=off \
              $(if $(WERROR),-Werror all-warnings) \
              $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
              -gencode arch=$(PTX_ARCH),code=$(PTX_ARCH)
@@ -20,11 +21,11 @@ CUDA_LIBS = $(if $(NVCC),-L$(CUDA_ROOT)/lib64 -lcudart_static -lstdc++ -ldl -lrt
 # $(call objects,SOURCES): their object files; CUDA sources drop out without nvcc.
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(if $(NVCC),$(1),$(filter-out %.cu,$(1))))
 
-$(BUILD)/obj/%.c.o: %.c
+$(BUILD)/obj/%.c.o: %.c $(CHOSEN_ASSERTIONS)
 	@mkdir -p $(@D)
 	$(CC) $(PROGRAM_CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/obj/%.cu.o: %.cu
+$(BUILD)/obj/%.cu.o: %.cu $(CHOSEN_ASSERTIONS)
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 

@@ -48,4 +48,4 @@ $(BUILD)/bin/fuzz_types.so: $(FUZZED) $(OBJS)
 	$(CC) -std=gnu11 -O1 -g -fPIC -shared -fno-strict-aliasing -ffp-contract=off -D_GNU_SOURCE \
 	    -Isrc -I$(includedir_server) -fsanitize=address,undefined,float-cast-overflow \
 	    -fno-sanitize-recover=all -Wl,-Bsymbolic,--wrap=palloc,--wrap=palloc0,--wrap=pfree \
-	    $(FUZZED) $(filter-out src/facevec.o $(FUZZED:.c=.o),$(OBJS)) -ljpeg -lpng -o $@
+	    $(FUZZED) $(filter-out src/facevec.o $(FUZZED:.c=.o),$(OBJS)) $(SHLIB_LINK) -o $@

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from calls import MEMBERS
 from harness.cluster import SUPERUSER, Cluster, program
 
 ROOT = Path(__file__).parents[2]
@@ -15,6 +16,27 @@ PAGES = sorted(str(p.relative_to(ROOT)) for p in [ROOT / "README.md", *ROOT.glob
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.M | re.S)
+
+
+def words_in(files):
+    """Whole words, and pairs joined by a dot. SQL's comments do not count."""
+    text = re.sub(r"-- .*", "", "\n".join(file.read_text() for file in files))
+    return {*re.findall(r"\w+", text), *re.findall(r"\w+\.\w+", text)}
+
+
+def public_names(db):
+    """The extension's views, and its functions that serve no type, cast, operator or the like."""
+    names = db.execute(
+        f"""
+        SELECT relname FROM pg_class WHERE relkind = 'v' AND oid IN {MEMBERS}
+         UNION
+        SELECT proname FROM pg_proc p
+         WHERE oid IN {MEMBERS} AND NOT 'internal'::regtype = ANY (proargtypes || prorettype)
+           AND (proname !~ '^(facevec|facehash|eigenmodel)_' OR NOT EXISTS (
+                   SELECT FROM pg_depend WHERE refclassid = p.tableoid AND refobjid = p.oid))
+        """
+    )
+    return {name for (name,) in names}
 
 
 @pytest.fixture(scope="module")
@@ -69,14 +91,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_reference_names_every_function_and_setting(db):
-    reference = "".join(path.read_text() for path in ROOT.glob("docs/reference/*.md"))
-    names = db.execute(
-        """
-        SELECT proname FROM pg_proc
-         WHERE proname ~ '^(face_|eigenface)' AND pronamespace = 'public'::regnamespace
-           AND NOT 'internal'::regtype = ANY (proargtypes || prorettype)
-        UNION SELECT name FROM pg_settings WHERE name LIKE 'facevec.%'
-        """
-    ).fetchall()
-    assert len(names) > 10
-    assert [name for (name,) in names if name not in reference] == []
+    db.execute("LOAD 'facevec'")
+    settings = db.execute("SELECT name FROM pg_settings WHERE name LIKE 'facevec.%'").fetchall()
+    names = public_names(db) | {name for (name,) in settings}
+    assert {"face_topk", "facevec_prewarm", "facevec_caches", "facevec.device", "avg"} <= names
+    assert "facevec_in" not in names
+    assert names - words_in(ROOT.glob("docs/reference/*.md")) == set()
+
+
+def test_every_function_has_a_regress_or_pgtap_test(db):
+    tests = [*ROOT.glob("sql/*.sql"), *ROOT.glob("test/pgtap/*.sql")]
+    assert public_names(db) - words_in(path for path in tests if "--" not in path.name) == set()
