@@ -1,12 +1,15 @@
 #include "common/service/memory.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* The widest vector load. */
 #define ALIGNMENT 64
+
+static atomic_size_t scratch_total;
 
 static void *
 checked(void *memory)
@@ -56,6 +59,7 @@ scratch_take(Scratch *scratch, size_t bytes)
 		scratch_free(scratch);
 		scratch->capacity = roundup(bytes + bytes / 4 + 1, ALIGNMENT);
 		scratch->memory = checked(aligned_alloc(ALIGNMENT, scratch->capacity));
+		scratch_total += scratch->capacity;
 	}
 	scratch->dirty = MAX(scratch->dirty, bytes);
 	return scratch->memory;
@@ -75,5 +79,12 @@ void
 scratch_free(Scratch *scratch)
 {
 	free_zeroed(scratch->memory, scratch->dirty);
+	scratch_total -= scratch->capacity;
 	*scratch = (Scratch){0};
+}
+
+size_t
+scratch_bytes(void)
+{
+	return scratch_total;
 }

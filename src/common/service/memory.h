@@ -29,4 +29,7 @@ extern void *scratch_take(Scratch *scratch, size_t bytes);
 extern void scratch_scrub(Scratch *scratch);
 extern void scratch_free(Scratch *scratch);
 
+/* The capacity of all of the process's Scratch buffers. */
+extern size_t scratch_bytes(void);
+
 #endif

@@ -1,10 +1,11 @@
-/* The process's compute threads. Only one thread hands out work. */
+/* The process's compute threads. The main thread and the background thread hand out work. */
 #ifndef FACEVEC_ENGINE_BASE_POOL_H
 #define FACEVEC_ENGINE_BASE_POOL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
-/* Handles the items from `begin` up to `end`. */
+/* Handles the items from `begin` up to `end`. It may not call parallel_for(). */
 typedef void (*Task)(void *context, size_t begin, size_t end);
 
 /* The count includes the caller. */
@@ -13,6 +14,12 @@ extern int pool_threads(void);
 
 /* Runs `task` over `count` items, `grain` at a time, and returns when all are done. */
 extern void parallel_for(size_t count, size_t grain, Task task, void *context);
+
+/* From now on the calling thread's loops get only the time that the main thread's leave. */
+extern void pool_enter_background(void);
+
+/* The thread lasts as long as the process. */
+extern bool thread_start(void *(*run)(void *) );
 
 extern double seconds_now(void);
 

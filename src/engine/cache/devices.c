@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "engine/base/pool.h"
+#include "engine/base/working.h"
 
 static struct
 {
@@ -41,6 +42,7 @@ devices_open(const ServiceSettings *settings)
 	pool_start(settings->cpu_threads);
 	*cpu_device() = cpu_open();
 	cpu_device()->info.limit_bytes = settings->cpu_memory_limit;
+	working_allow(settings->cpu_memory_limit);
 }
 
 static void
