@@ -24,7 +24,7 @@ def timed(db: psycopg.Connection[Any], query: str, probe: str, runs: int) -> tup
 
 
 def main() -> None:
-    gallery = FaceLike(1_000_000 if has_gpu() else 200_000, 256)
+    gallery = FaceLike(1_000_000 if has_gpu() else 200_000, 128)
     settings = {"shared_buffers": f"{gallery.rows * 5 // 4}kB", "max_wal_size": "4GB"}
     with Cluster(settings) as cluster, cluster.connect() as db:
         db.execute("CREATE EXTENSION facevec; CREATE EXTENSION pg_prewarm")

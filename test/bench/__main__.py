@@ -12,6 +12,7 @@ from pathlib import Path
 from harness.cluster import program
 from harness.devices import has_gpu
 
+from bench.lib.galleries import NoData
 from bench.lib.report import Report
 from bench.lib.session import SCENARIOS, Bench, bench_cluster
 from bench.lib.tables import CORES
@@ -64,6 +65,8 @@ def main() -> int:
             report.scenario = name
             try:
                 SCENARIOS[name](bench)
+            except NoData as reason:
+                report.note(f"skipped {name}: {reason}")
             except Exception:  # the tables took long to load, so the other scenarios go on
                 traceback.print_exc()
                 print(cluster.log.read_text()[-1000:], file=sys.stderr)

@@ -1,27 +1,33 @@
 """Searches by face_topk and face_topk_batch, against brute force."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from threading import Event
 
 from bench.lib import (
     Bench,
     DlibLike,
-    FaceLike,
     Gallery,
     Hashes,
     Isotropic,
+    Mbf,
+    Mfn,
     NearDuplicates,
+    RealMbf,
     Table,
     once,
     run_clients,
     scenario,
     time_batch,
+    time_fast_scan,
     time_peers,
     time_pgvector,
     time_search,
     topk_query,
 )
 
+USUAL_THRESHOLD = 0.6
 ONE_PROBE_TARGETS: dict[str, float] = {
     "PyTorch float32": 5,
     "PyTorch float16": 2,
@@ -83,20 +89,20 @@ def first_load(bench: Bench) -> None:
     bench.report.value(f"{table.gallery}, given up when short", spare / rows, "B/row")
 
 
+def batch_against_peers(bench: Bench, table: Table, size: int, targets: dict[str, float]) -> None:
+    ours = time_batch(bench, table, size)
+    peers = time_peers(bench, table, batch=size)
+    bench.report.compare(f"{table.gallery}, {size:,} probes", ours, peers, targets)
+
+
 @scenario
 def batch(bench: Bench) -> None:
     """1,024 probes a statement. NumPy only multiplies."""
-    table = main_table(bench)
-    ours = time_batch(bench, table, 1024)
-    targets = {"PyTorch float32": 5, "PyTorch float16": 2, "FAISS": 2, "NumPy": 2}
-    peers = time_peers(bench, table, batch=1024)
-    bench.report.compare(f"{table.gallery}, 1,024 probes", ours, peers, targets)
+    targets = {"PyTorch float32": 5.0, "PyTorch float16": 4, "FAISS": 2, "NumPy": 2}
+    batch_against_peers(bench, main_table(bench), 1024, targets)
 
 
-@scenario
-def crowd(bench: Bench) -> None:
-    """32 clients with one probe each, against peers that are given 64 probes at once."""
-    table = main_table(bench)
+def crowd_against_peers(bench: Bench, table: Table, targets: dict[str, float]) -> None:
     time_search(bench, table)
     probes = table.parameters(table.probes(32 * 1024))
     rate, latency = run_clients(bench.cluster.dsn(), topk_query(table), probes, clients=32)
@@ -104,11 +110,16 @@ def crowd(bench: Bench) -> None:
     bench.report.compare(f"{figure}, latency", latency, {})
     bench.report.value(f"{figure}, probes", rate, "a second")
     for name, timing in time_peers(bench, table, batch=64).items():
-        target = 2 if name == "PyTorch float32" else None
         ratio = rate / (64_000 / timing.median)
         bench.report.value(
-            f"  over {name} at batch 64 ({timing.median:.3g} ms)", ratio, "x", target
+            f"  over {name} at batch 64 ({timing.median:.3g} ms)", ratio, "x", targets.get(name)
         )
+
+
+@scenario
+def crowd(bench: Bench) -> None:
+    """32 clients with one probe each, against peers that are given 64 probes at once."""
+    crowd_against_peers(bench, main_table(bench), {"PyTorch float32": 2})
 
 
 @scenario
@@ -142,6 +153,8 @@ def result_sizes(bench: Bench) -> None:
     for k in (1, 100, 10_000):
         ours = time_search(bench, table, k)
         bench.report.compare(f"{table.gallery}, k = {k:,}", ours, time_peers(bench, table, k))
+    if bench.on_gpu:
+        bench.report.value(f"{table.gallery}, k = {k:,}", ours.median, "ms", at_most=5)
 
 
 @scenario
@@ -203,11 +216,58 @@ def isotropic_512(bench: Bench) -> None:
     against_peers(bench, gallery, ONE_PROBE_TARGETS if bench.on_gpu else None)
 
 
+def real_model_table(bench: Bench, model: type[Mbf] = Mbf) -> Table:
+    return bench.table(model(bench.rows(gpu=10_000_000, cpu=1_000_000)))
+
+
+def real_model(bench: Bench, table: Table, targets: Mapping[float | None, float | None]) -> None:
+    """A line for each threshold, with its target against the fastest inexact peer."""
+    with nullcontext() if bench.on_gpu else bench.one_thread():
+        seconds, required, _ = load_cache(bench, table)
+        timings = {within: time_search(bench, table, within=within) for within in targets}
+    peers = time_peers(bench, table) if bench.on_gpu else time_fast_scan(bench, table)
+    name = f"{table.gallery}{'' if bench.on_gpu else ', one thread'}"
+    for within, target in targets.items():
+        against = dict.fromkeys(["PyTorch float16", "FAISS PQ512x4fs"], target) if target else {}
+        figure = name if within is None else f"{name}, within {within}"
+        bench.report.compare(figure, timings[within], peers, against)
+    bench.report.value(f"{name}, first load", seconds, "s")
+    limit = table.gallery.dims + 32 if bench.on_gpu else None
+    bench.report.value(f"{name}, required", required / table.gallery.rows, "B/row", at_most=limit)
+
+
 @scenario
-def face_like_512(bench: Bench) -> None:
-    """The largest gallery, on data like real embeddings."""
-    gallery = FaceLike(bench.rows(gpu=10_000_000, cpu=250_000), 512)
-    against_peers(bench, gallery, {"PyTorch float32": 10})
+def mbf(bench: Bench) -> None:
+    """The headline: the ten nearest faces of a real 512-d model, and those within 0.6."""
+    targets = {None: 4.5, USUAL_THRESHOLD: 6} if bench.on_gpu else {None: 1.2, USUAL_THRESHOLD: 2}
+    real_model(bench, real_model_table(bench), targets)
+
+
+@scenario
+def mbf_batch(bench: Bench) -> None:
+    """64 and 1,024 probes a statement on that model."""
+    table = real_model_table(bench)
+    batch_against_peers(bench, table, 64, {})
+    batch_against_peers(bench, table, 1024, {"PyTorch float16": 5})
+
+
+@scenario
+def mbf_crowd(bench: Bench) -> None:
+    """32 clients on that model."""
+    crowd_against_peers(bench, real_model_table(bench), {"PyTorch float16": 2.5})
+
+
+@scenario
+def mfn(bench: Bench) -> None:
+    """A smaller 512-d model."""
+    targets = {None: 8.0 if bench.on_gpu else 2.0, USUAL_THRESHOLD: None}
+    real_model(bench, real_model_table(bench, Mfn), targets)
+
+
+@scenario
+def mbf_real_rows(bench: Bench) -> None:
+    """A few thousand real embeddings."""
+    against_peers(bench, RealMbf())
 
 
 @scenario

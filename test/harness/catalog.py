@@ -28,7 +28,7 @@ def catalog(db: psycopg.Connection[Any]) -> set[str]:
         """,
         [CATALOGS_OF_DATA],
     ).fetchall()
-    names = {}
+    names: dict[str, str] = {}
     rows = []
     for table, has_oid in tables:
         if has_oid and table != "pg_enum":

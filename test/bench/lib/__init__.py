@@ -9,8 +9,18 @@ def one_probe(bench: Bench) -> None:
 """
 
 from bench.lib.clients import run_clients
-from bench.lib.galleries import DlibLike, FaceLike, Gallery, Hashes, Isotropic, NearDuplicates
-from bench.lib.peers import time_peers, time_pgvector
+from bench.lib.galleries import (
+    DlibLike,
+    FaceLike,
+    Gallery,
+    Hashes,
+    Isotropic,
+    Mbf,
+    Mfn,
+    NearDuplicates,
+    RealMbf,
+)
+from bench.lib.peers import time_fast_scan, time_peers, time_pgvector
 from bench.lib.searches import check_answers, time_batch, time_search, topk_query
 from bench.lib.session import Bench, scenario
 from bench.lib.tables import Table
@@ -23,7 +33,10 @@ __all__ = [
     "Gallery",
     "Hashes",
     "Isotropic",
+    "Mbf",
+    "Mfn",
     "NearDuplicates",
+    "RealMbf",
     "Statement",
     "Table",
     "Timing",
@@ -33,6 +46,7 @@ __all__ = [
     "run_clients",
     "scenario",
     "time_batch",
+    "time_fast_scan",
     "time_peers",
     "time_pgvector",
     "time_search",

@@ -19,6 +19,16 @@ STRANGERS = 4096
 MODEL_SEED = 1 << 30
 
 
+class NoData(Exception):
+    """The scenario is skipped."""
+
+
+def data_file(name: str) -> Path:
+    if not os.environ.get("FACEVEC_TEST_DATA"):
+        raise NoData(f"it needs {name} in the folder that FACEVEC_TEST_DATA names")
+    return Path(os.environ["FACEVEC_TEST_DATA"]) / name
+
+
 def unit(vectors: Array) -> Array:
     return vectors / (vectors * vectors).sum(1)[:, None] ** 0.5
 
@@ -81,6 +91,53 @@ class NearDuplicates(Gallery):
             return unit(originals[arrays.upload(people)] + 1e-3 * noise)
 
         return sample
+
+
+@dataclass(frozen=True)
+class Mbf(Gallery):
+    """Drawn from the mean, the spectrum and the likeness of mates of a real 512-d model."""
+
+    dims: int = 512
+
+    kind = "mbf"
+    statistics: ClassVar[str] = "lfw_mbf512_model.npz"
+
+    def sampler(self, arrays: HostArrays) -> Sampler:
+        model = np.load(data_file(self.statistics))
+        common = float(model["mean"] @ model["mean"])
+        personal = (float(model["mated_mean"]) - common) / (1 - common)  # share of the variance
+        mean = arrays.upload(model["mean"].astype(np.float32))
+        colour = arrays.upload((model["axes"] * np.sqrt(model["variances"])).T.astype(np.float32))
+        identities = arrays.normal(self.people + STRANGERS, self.dims, MODEL_SEED)
+        identities *= personal**0.5
+
+        def sample(people: np.ndarray, seed: int) -> Array:
+            noise = arrays.normal(len(people), self.dims, seed) * (1 - personal) ** 0.5
+            return unit(mean + (identities[arrays.upload(people)] + noise) @ colour)
+
+        return sample
+
+
+class Mfn(Mbf):
+    """As Mbf, of a smaller model, whose spectrum falls faster."""
+
+    kind = "mfn"
+    statistics = "lfw_mfn512_model.npz"
+
+
+@dataclass(frozen=True)
+class RealMbf(Gallery):
+    """That model's own embeddings, whose tails are heavier. The last ones are kept as probes."""
+
+    rows: int = 9674 - STRANGERS
+    dims: int = 512
+
+    kind = "real mbf"
+    faces_per_person = 1
+
+    def sampler(self, arrays: HostArrays) -> Sampler:
+        faces = arrays.upload(unit(np.load(data_file("lfw_mbf512.npy")).astype(np.float32)))
+        return lambda people, seed: faces[arrays.upload(people)]
 
 
 class FaceLike(Gallery):

@@ -14,6 +14,8 @@ Search = Callable[[np.ndarray], object]  # takes probes in host memory, and leav
 
 TORCH_SCORES_AT_ONCE = 1 << 30
 SGEMM_TILE_ROWS = 8192
+FAST_SCAN_TRAINING_ROWS = 4096  # FAISS uses no more for 16 centroids
+FAST_SCAN_RERANKED = 3  # times k, for a recall of about 0.998
 PGVECTOR_FUNCTIONS = {"cosine": "cosine_distance", "l2": "l2_distance"}
 
 
@@ -98,6 +100,24 @@ def time_peers(bench: Bench, table: Table, k: int = 10, batch: int = 1) -> dict[
     timings = {name: measure(search, batches) for name, search in peers(bench, table, k, batch)}
     bench.arrays.release()
     return timings
+
+
+def time_fast_scan(bench: Bench, table: Table, k: int = 10) -> dict[str, Timing]:
+    """FAISS's inexact scan of 4 bits a dimension, with reranking, on one thread."""
+    if not find_spec("faiss"):
+        bench.report.note("skipped FAISS: it is not installed")
+        return {}
+    import faiss
+
+    codes = f"PQ{table.gallery.dims}x4fs"
+    index = faiss.index_factory(table.gallery.dims, f"{codes},RFlat", faiss.METRIC_INNER_PRODUCT)
+    faiss.ParameterSpace().set_index_parameter(index, "k_factor_rf", FAST_SCAN_RERANKED)
+    index.train(table.vectors[:FAST_SCAN_TRAINING_ROWS])
+    index.add(table.vectors)
+    faiss.omp_set_num_threads(1)
+    timing = measure(lambda probe: index.search(probe[None], k), table.probes(2048), seconds=1)
+    faiss.omp_set_num_threads(CORES)
+    return {f"FAISS {codes}": timing}
 
 
 def time_pgvector(bench: Bench, table: Table, k: int = 10) -> dict[str, Timing]:

@@ -13,8 +13,9 @@ TIMED_PROBES = 3000
 TIMED_BATCHES = 12
 
 
-def topk_query(table: Table, k: int = 10) -> str:
-    return f"SELECT * FROM face_topk('{table.name}', $1::{table.type}, {k})"
+def topk_query(table: Table, k: int = 10, within: float | None = None) -> str:
+    threshold = "" if within is None else f", max_distance => {within}"
+    return f"SELECT * FROM face_topk('{table.name}', $1::{table.type}, {k}{threshold})"
 
 
 def distances(table: Table, probes: np.ndarray, rows: Array) -> Array:
@@ -29,7 +30,11 @@ def distances(table: Table, probes: np.ndarray, rows: Array) -> Array:
 
 
 def check_answers(
-    table: Table, probes: np.ndarray, answers: list[tuple[np.ndarray, np.ndarray]], k: int
+    table: Table,
+    probes: np.ndarray,
+    answers: list[tuple[np.ndarray, np.ndarray]],
+    k: int,
+    within: float | None = None,
 ) -> None:
     """An answer is ids and distances: the k smallest, in order, each that of its row."""
     arrays = table.arrays
@@ -39,7 +44,8 @@ def check_answers(
         for start in range(0, table.gallery.rows, step)
     ]
     nearest = np.sort(np.hstack(pieces))[:, :k]
-    for probe, expected, (ids, found) in zip(probes, nearest, answers, strict=True):
+    for probe, best, (ids, found) in zip(probes, nearest, answers, strict=True):
+        expected = best if within is None else best[best <= within]
         assert len(set(ids)) == len(ids) == len(expected), "rows are missing or repeated"
         rows = table.vectors[arrays.upload(ids.astype(np.int64))]
         actual = arrays.download(distances(table, probe[None], rows))[0]
@@ -48,14 +54,19 @@ def check_answers(
 
 
 def time_search(
-    bench: Bench, table: Table, k: int = 10, query: str | None = None, path: str | None = None
+    bench: Bench,
+    table: Table,
+    k: int = 10,
+    query: str | None = None,
+    path: str | None = None,
+    within: float | None = None,
 ) -> Timing:
     """One probe a statement. Another `query` takes it as $1, and returns id and distance."""
-    search = Statement(bench.db, query or topk_query(table, k))
+    search = Statement(bench.db, query or topk_query(table, k, within))
     probes = table.probes(CHECKED_PROBES)
     results = [search(parameter) for parameter in table.parameters(probes)]
     answers = [(column(r, "id", ">i8"), column(r, "distance", ">f8")) for r in results]
-    check_answers(table, probes, answers, k)
+    check_answers(table, probes, answers, k, within)
     timing = measure(search, table.parameters(table.probes(TIMED_PROBES)), seconds=1)
     bench.assert_path(path)
     return timing

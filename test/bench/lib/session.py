@@ -1,9 +1,11 @@
 """The server and the loaded tables that scenarios share."""
 
+import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +92,23 @@ class Bench:
         del self.tables[table.gallery]
         table.vectors = None
         self.arrays.release()
+
+    @contextlib.contextmanager
+    def one_thread(self) -> Iterator[None]:
+        """The engine starts anew, with empty caches, before and after."""
+        self.set_threads(1)
+        try:
+            yield
+        finally:
+            self.set_threads(0)
+
+    def set_threads(self, threads: int) -> None:
+        self.db.execute("LOAD 'facevec'")
+        self.db.execute(f"ALTER SYSTEM SET facevec.cpu_threads = {threads}")
+        self.db.execute("SELECT pg_reload_conf()")
+        while self.value("SHOW facevec.cpu_threads") != str(threads):
+            time.sleep(0.01)
+        self.db.execute("SELECT facevec_stop()")
 
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the query's first row."""

@@ -1,10 +1,12 @@
 """Galleries loaded into tables (id bigint, person int, owner int, embedding)."""
 
+import contextlib
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
+import psycopg
 from harness.binary import copy_data, facevec_dtype, facevecs
 from harness.cluster import Cluster
 
@@ -15,6 +17,10 @@ CORES = len(os.sched_getaffinity(0))
 OWNERS = 100  # `owner = 7` keeps 1 % of the rows
 CHUNK_BYTES = 32 << 20
 PROBE_SEED = 1 << 31
+HEAP_SIZES = """
+    SELECT heap::regclass::text, pg_relation_size(heap) / 8192
+      FROM pg_class, unnest(ARRAY[oid, reltoastrelid]) heap WHERE oid = %s::regclass AND heap <> 0
+"""
 
 
 def heap_bytes(gallery: Gallery) -> int:
@@ -59,52 +65,58 @@ class Table:
         column = "facehash" if self.holds_hashes else f"facevec({gallery.dims}, {gallery.metric})"
         chunk = CHUNK_BYTES // (64 if self.holds_hashes else facevec_dtype(gallery.dims).itemsize)
         starts = range(0, gallery.rows, chunk)
-        with self.cluster.connect() as db, ThreadPoolExecutor(CORES) as pool:
+        with contextlib.ExitStack() as stack:
+            db, *loaders = (stack.enter_context(self.cluster.connect()) for _ in range(1 + CORES))
+            pool = stack.enter_context(ThreadPoolExecutor(1 + CORES))
             db.execute(
                 f"CREATE TABLE {self.name} (id bigint, person int, owner int, embedding {column})"
                 " WITH (toast_tuple_target = 8160)"
             )
-            list(pool.map(lambda core: self.copy(starts[core::CORES], chunk), range(CORES)))
-            list(pool.map(self.buffer, range(CORES)))
+            # In rounds, because a hint bit that is set after the next checkpoint logs its whole
+            # page, and so that VACUUM, which has one core, works beside the load.
+            vacuum = None
+            buffered: dict[str, int] = {}
+            for first in range(0, len(starts), CORES):
+                chunks = starts[first : first + CORES]
+                list(pool.map(self.copy, loaders, chunks, [chunk] * CORES))
+                for heap, end in loaders[0].execute(HEAP_SIZES, [self.name]).fetchall():
+                    edges = np.linspace(buffered.get(heap, 0), end, CORES + 1, dtype=int)
+                    list(pool.map(self.buffer, loaders, [heap] * CORES, edges, edges[1:]))
+                    buffered[heap] = end
+                if vacuum is None or (vacuum.done() and vacuum.result()):
+                    vacuum = pool.submit(db.execute, f"VACUUM (TRUNCATE false) {self.name}")
             db.execute(f"VACUUM (ANALYZE, TRUNCATE false) {self.name}")
+        for path in self.cluster.folder.glob("copy-*"):
+            path.unlink()
 
-    def copy(self, starts: range, chunk: int) -> None:
+    def copy(self, db: psycopg.Connection[Any], start: int, chunk: int) -> None:
         """The server reads files, because a socket would be fed under Python's global lock."""
-        path = self.cluster.folder / f"copy-{threading.get_ident()}"
-        with self.cluster.connect() as db, path.open("wb") as file:
-            path.chmod(0o644)
-            for start in starts:
-                ids = np.arange(start, min(start + chunk, self.gallery.rows))
-                people = ids // self.gallery.faces_per_person
-                values = self.sample(people, start)
-                self.vectors[start : start + chunk] = values
-                file.seek(0)
-                file.writelines(
-                    copy_data(
-                        ids.astype(">i8"),
-                        people.astype(">i4"),
-                        (ids % OWNERS).astype(">i4"),
-                        self.binary(self.arrays.download(values)),
-                    )
+        ids = np.arange(start, min(start + chunk, self.gallery.rows))
+        people = ids // self.gallery.faces_per_person
+        values = self.sample(people, start)
+        self.vectors[start : start + chunk] = values
+        path = self.cluster.folder / f"copy-{db.info.backend_pid}"
+        path.touch()
+        path.chmod(0o644)
+        with path.open("r+b") as file:  # written over, so that its memory is allocated once
+            file.writelines(
+                copy_data(
+                    ids.astype(">i8"),
+                    people.astype(">i4"),
+                    (ids % OWNERS).astype(">i4"),
+                    self.binary(self.arrays.download(values)),
                 )
-                file.truncate()
-                db.execute(f"COPY {self.name} FROM '{path}' (FORMAT binary)")
-        path.unlink()
+            )
+            file.truncate()
+        db.execute(f"COPY {self.name} FROM '{path}' (FORMAT binary)")
 
-    def buffer(self, core: int) -> None:
-        """Reads a share of the table into shared buffers, and sets its hint bits before VACUUM."""
-        shares = """
-            SELECT heap, heap = oid, blocks * %(core)s / %(of)s, blocks * (%(core)s + 1) / %(of)s
-              FROM pg_class, unnest(ARRAY[oid, nullif(reltoastrelid, 0)]) heap,
-                   div(pg_relation_size(heap), 8192) size, CAST(size AS bigint) blocks
-             WHERE oid = %(name)s::regclass AND blocks > 0
-        """
-        with self.cluster.connect() as db:
-            db.execute("SET max_parallel_workers_per_gather = 0; SET enable_seqscan = off")
-            arguments = {"name": self.name, "core": core, "of": CORES}
-            for heap, is_table, first, end in db.execute(shares, arguments).fetchall():
-                if end > first:
-                    db.execute(f"SELECT pg_prewarm({heap}, 'buffer', 'main', {first}, {end - 1})")
-                if is_table:
-                    pages = f"ctid >= '({first},0)' AND ctid < '({end},0)'"
-                    db.execute(f"SELECT count(*) FROM {self.name} WHERE {pages}")
+    def buffer(self, db: psycopg.Connection[Any], heap: str, first: int, end: int) -> None:
+        """Reads these pages into shared buffers, and sets their hint bits."""
+        if end > first:
+            db.execute(
+                f"""
+                SET max_parallel_workers_per_gather = 0; SET enable_seqscan = off; SET jit = off;
+                SELECT pg_prewarm('{heap}', 'buffer', 'main', {first}, {end - 1});
+                SELECT count(*) FROM {heap} WHERE ctid >= '({first},0)' AND ctid < '({end},0)'
+                """
+            )
