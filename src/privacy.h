@@ -10,6 +10,7 @@ extern void statement_handles_faces(void);
 /* Starts the definition of a function that SQL calls. Nothing else is exported. */
 #define SQL_FUNCTION(name)                                                                         \
 	static inline Datum name##_body(PG_FUNCTION_ARGS);                                             \
+	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                               \
 	PG_FUNCTION_INFO_V1(name);                                                                     \
 	Datum name(PG_FUNCTION_ARGS)                                                                   \
 	{                                                                                              \

@@ -92,7 +92,7 @@ put_cache(ReturnSetInfo *result, const CacheInfo *info)
 		ObjectIdGetDatum(key->database),
 		ObjectIdGetDatum(key->table),
 		Int16GetDatum(key->column),
-		Int32GetDatum(dims_of(key->shape)),
+		Int32GetDatum(key->shape.element == ELEMENT_HASH ? 0 : key->shape.dims),
 		CStringGetTextDatum(placements[key->placement]),
 		Int64GetDatum(info->rows),
 		Int64GetDatum(info->gpu_rows),

@@ -1,7 +1,7 @@
 /*
  * A float sum whose terms each go through at most n roundings errs by about n u times the sum of
  * their magnitudes, where u = FLT_EPSILON / 2; for a dot product that sum is at most |a| |b|.
- * Screen.error is twice that, which also covers the rounding of the exact distance. This holds
+ * BoundProbe.error is twice that, which also covers the rounding of the exact distance. This holds
  * while nothing overflows and what underflows is negligible, so sums outside a safe range are left
  * to the exact kernel.
  */
@@ -76,46 +76,46 @@ is_safe(double square)
 	return square > SMALLEST_SAFE && square < LARGEST_SAFE;
 }
 
-Screen
-screen_for(Metric metric, const float *probe, int dims)
+BoundProbe
+bound_probe(Metric metric, const float *probe, int dims)
 {
 	double depth = dims / (2.0 * WIDTH) + 3 * WIDTH;
 
-	return (Screen){metric, dims, probe, face_dot(probe, probe, dims), depth * FLT_EPSILON};
+	return (BoundProbe){metric, dims, probe, face_dot(probe, probe, dims), depth * FLT_EPSILON};
 }
 
 /* Most rows are over the limit, which takes no root and no division to tell. */
 static double
-cosine_bound(const Screen *screen, double dot, double squares, double limit)
+cosine_bound(const BoundProbe *probe, double dot, double squares, double limit)
 {
-	double least = 1 - limit - 2 * screen->error;
+	double least = 1 - limit - 2 * probe->error;
 
 	if (dot * fabs(dot) < least * fabs(least) * squares)
 		return NAN;
-	return 1 - (dot / sqrt(squares) + 2 * screen->error);
+	return 1 - (dot / sqrt(squares) + 2 * probe->error);
 }
 
 double
-screen_bound(const Screen *screen, const float *row, double limit)
+distance_bound(const BoundProbe *probe, const float *row, double limit)
 {
 	float square;
 
-	if (screen->metric == METRIC_L2)
+	if (probe->metric == METRIC_L2)
 	{
-		square = squared_difference(row, screen->probe, screen->dims);
+		square = squared_difference(row, probe->values, probe->dims);
 		if (is_safe(square))
-			return sqrt(square * (1 - screen->error));
+			return sqrt(square * (1 - probe->error));
 	}
-	else if (is_safe(screen->probe_square))
+	else if (is_safe(probe->square))
 	{
-		double dot = dot_and_square(row, screen->probe, screen->dims, &square);
-		double squares = square * screen->probe_square;
+		double dot = dot_and_square(row, probe->values, probe->dims, &square);
+		double squares = square * probe->square;
 
-		if (is_safe(square) && screen->metric == METRIC_COSINE)
-			return cosine_bound(screen, dot, squares, limit);
-		dot += screen->error * sqrt(squares);
+		if (is_safe(square) && probe->metric == METRIC_COSINE)
+			return cosine_bound(probe, dot, squares, limit);
+		dot += probe->error * sqrt(squares);
 		if (is_safe(square))
-			return screen->metric == METRIC_IP ? -dot : 2 - 2 * dot;
+			return probe->metric == METRIC_IP ? -dot : 2 - 2 * dot;
 	}
-	return face_distance(screen->metric, row, screen->probe, screen->dims);
+	return face_distance(probe->metric, row, probe->values, probe->dims);
 }

@@ -4,18 +4,18 @@
 
 #include "common/metric.h"
 
-typedef struct Screen
+typedef struct BoundProbe
 {
 	Metric metric;
 	int dims;
-	const float *probe;
-	double probe_square;
+	const float *values;
+	double square;
 	double error; /* of a sum of `dims` products, relative to the sum of their magnitudes */
-} Screen;
+} BoundProbe;
 
-extern Screen screen_for(Metric metric, const float *probe, int dims);
+extern BoundProbe bound_probe(Metric metric, const float *probe, int dims);
 
 /* At most face_distance(), and NaN if that is. May also be NaN if the distance is over `limit`. */
-extern double screen_bound(const Screen *screen, const float *row, double limit);
+extern double distance_bound(const BoundProbe *probe, const float *row, double limit);
 
 #endif

@@ -16,9 +16,9 @@
 
 #include "identify/norms.h"
 #include "identify/result.h"
-#include "search/arguments.h"
+#include "target/arguments.h"
 #include "common/distance.h"
-#include "type/facevec.h"
+#include "target/target.h"
 
 enum
 {
@@ -48,7 +48,7 @@ typedef struct Digest
 
 typedef struct Survey
 {
-	ValueKind kind;
+	const Storage *storage;
 	uint64 nulls;
 	uint64 invalid;
 	uint64 zeros;
@@ -66,23 +66,24 @@ typedef struct Survey
 static const void *
 read_any_length(Survey *survey, Datum datum, int *dims)
 {
-	*dims = HASH_DIMS;
-	if (survey->kind == VALUE_HASH)
-		return value_try_read(survey->kind, *dims, datum, survey->scratch);
+	*dims = 1;
+	if (survey->storage->element == ELEMENT_HASH)
+		return storage_try_read(survey->storage, HASH_SHAPE, datum, survey->scratch);
 
 	datum = PointerGetDatum(PG_DETOAST_DATUM(datum));
-	if (survey->kind == VALUE_REALS || survey->kind == VALUE_DOUBLES)
+	if (OidIsValid(survey->storage->builtin_type))
 	{
 		ArrayType *array = DatumGetArrayTypeP(datum);
 
 		*dims = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
 	}
 	else
-		*dims = value_dims(survey->kind, datum);
+		*dims = storage_shape(survey->storage, datum).dims;
 	if (*dims < 1 || *dims > FACEVEC_MAX_DIMS)
 		return NULL;
 
-	const float *values = value_try_read(survey->kind, *dims, datum, survey->scratch);
+	const float *values =
+		storage_try_read(survey->storage, FLOAT_SHAPE(*dims), datum, survey->scratch);
 
 	/* Adding zero turns -0 into 0, so that equal vectors have equal bytes. */
 	for (int i = 0; values && i < *dims; i++)
@@ -102,8 +103,8 @@ survey_value(Survey *survey, Datum datum)
 		return;
 	}
 
-	double norm = dims == HASH_DIMS ? 1 : sqrt(face_dot(value, value, dims));
-	int length = (int) dims_bytes(dims);
+	double norm = survey->storage->element == ELEMENT_HASH ? 1 : sqrt(face_dot(value, value, dims));
+	int length = (int) value_bytes((Shape){survey->storage->element, dims});
 
 	survey->by_dims[dims]++;
 	if (norm == 0)
@@ -125,17 +126,17 @@ survey_value(Survey *survey, Datum datum)
 static void
 survey_column(Survey *survey, const Target *target)
 {
-	Relation relation = target->relation;
+	Relation relation = target->spec.relation;
 
 	SPI_connect();
 
 	MemoryContext per_row =
 		AllocSetContextCreate(CurrentMemoryContext, "face_check row", ALLOCSET_DEFAULT_SIZES);
-	char *query =
-		psprintf("SELECT %s FROM %s",
-	             quote_identifier(NameStr(target_attribute(target, target->attnum)->attname)),
-	             quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
-	                                        RelationGetRelationName(relation)));
+	char *query = psprintf(
+		"SELECT %s FROM %s",
+		quote_identifier(NameStr(spec_attribute(&target->spec, target->spec.attnum)->attname)),
+		quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
+	                               RelationGetRelationName(relation)));
 	Portal portal =
 		SPI_cursor_open_with_args(NULL, query, 0, NULL, NULL, NULL, true, CURSOR_OPT_NO_SCROLL);
 
@@ -219,13 +220,12 @@ report_norms(FunctionCallInfo fcinfo, Survey *survey, Metric metric)
 SQL_FUNCTION(face_check)
 {
 	const char *name = text_argument(fcinfo, ARG_METRIC);
-	Target *target = target_open_preferring(relation_argument(fcinfo, ARG_GALLERY),
-	                                        text_argument(fcinfo, ARG_COL),
-	                                        name && metric_from_name(name) == METRIC_HAMMING);
+	Target *target = target_open(relation_argument(fcinfo, ARG_GALLERY),
+	                             text_argument(fcinfo, ARG_COL), is_hash_metric(name));
 	Metric metric = target_metric(target, name, false);
 	Survey *survey = palloc0(sizeof *survey);
 
-	survey->kind = target->kind;
+	survey->storage = target->spec.storage;
 	survey->capacity = ROWS_PER_FETCH;
 	survey->digests = palloc(survey->capacity * sizeof(Digest));
 	survey->norms = palloc(survey->capacity * sizeof(double));

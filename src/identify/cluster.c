@@ -79,13 +79,14 @@ keep_row(const Row *row, void *argument)
 	Clustering *clustering = argument;
 	const SelfJoin *join = clustering->join;
 	bool comparable =
-		row->value && value_has_distance(join->metric, row->value, join->target->dims);
+		row->value && value_has_distance(join->metric, row->value, join->target->spec.shape);
 
 	if (clustering->count++ == PG_INT32_MAX)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 		        errmsg("cannot cluster more than %d rows", PG_INT32_MAX));
-	sorter_fill(clustering->by_key, row->carried, join->target->key_count);
-	sorter_add(clustering->by_key, UInt64GetDatum(comparable ? row_serial(row) : NO_DISTANCE));
+	sorter_fill(clustering->by_key, row->outputs, join->target->key_count);
+	sorter_add(clustering->by_key,
+	           UInt64GetDatum(comparable ? row_serial(row->heap, row->root) : NO_DISTANCE));
 	return true;
 }
 
@@ -112,7 +113,7 @@ number_faces(void *argument)
 static uint32
 face_number(const Clustering *clustering, const Row *row)
 {
-	uint64 serial = row_serial(row);
+	uint64 serial = row_serial(row->heap, row->root);
 	uint32 low = 0;
 
 	for (uint32 count = clustering->count; count > 1; count -= count / 2)

@@ -33,9 +33,11 @@
 #include "compat.h"
 #include "identify/result.h"
 #include "privacy.h"
-#include "search/arguments.h"
-#include "search/iterator.h"
-#include "search/rows.h"
+#include "target/arguments.h"
+#include "search/ranking.h"
+#include "target/probes.h"
+#include "target/target.h"
+#include "heap/rows.h"
 #include "type/facevec.h"
 
 enum
@@ -136,26 +138,27 @@ row_field(Datum row, AttrNumber attnum)
 static bool
 match_under(Enrolment *enrolment, Datum embedding, Snapshot snapshot)
 {
-	Target *target = target_open(RelationGetRelid(enrolment->table->relation), enrolment->column);
-	Oid type = getBaseType(target_attribute(target, target->attnum)->atttypid);
-	size_t count;
+	Target *target =
+		target_open(RelationGetRelid(enrolment->table->spec.relation), enrolment->column, false);
+	Oid type = getBaseType(spec_attribute(&target->spec, target->spec.attnum)->atttypid);
 
-	target->whole_row = true;
-	target_carry_key(target, false);
+	target->spec.whole_row = true;
+	target_output_key(target);
 	target_filter(target, enrolment->filter);
 	target_prepare(target, snapshot);
 
-	Probes probe = read_probes(target, enrolment->metric, embedding, type, false);
-	Search *search = search_begin(target, enrolment->metric);
+	Probes probe = read_probes(&target->spec, enrolment->metric, embedding, type, false);
+	Search *search = search_begin(&target->spec, enrolment->metric);
 
 	search_start(search, probe.values, 1, 1, enrolment->max_distance);
 	(void) search_next_probe(search);
 
-	const Match *match = search_nearest(search, target, 1, NO_LABEL, &count);
+	const Match *match =
+		ranking_next(ranking_begin(search, &target->spec, target->key_count, NO_LABEL));
 
-	if (count > 0)
+	if (match)
 	{
-		Datum row = rows_whole(target, match->part, match->root, match->carried);
+		Datum row = row_whole(&target->spec, match->heap, match->root, match->outputs);
 
 		enrolment->enrolled = false;
 		enrolment->distance = (NullableDatum){Float8GetDatum(match->distance)};
@@ -163,7 +166,7 @@ match_under(Enrolment *enrolment, Datum embedding, Snapshot snapshot)
 	}
 	search_end(search);
 	target_close(target);
-	return count > 0;
+	return match != NULL;
 }
 
 static bool
@@ -185,14 +188,14 @@ find_match(Enrolment *enrolment, Datum embedding)
 static char *
 insert_statement(const Target *table, Datum row)
 {
-	Relation relation = table->relation;
+	Relation relation = table->spec.relation;
 	StringInfoData names, values;
 
 	initStringInfo(&names);
 	initStringInfo(&values);
 	for (AttrNumber n = 1; n <= RelationGetNumberOfAttributes(relation); n++)
 	{
-		Form_pg_attribute column = target_attribute(table, n);
+		Form_pg_attribute column = spec_attribute(&table->spec, n);
 
 		if (column->attisdropped || row_field(row, n).isnull)
 			continue;
@@ -214,7 +217,7 @@ insert_statement(const Target *table, Datum row)
 static void
 insert_row(Enrolment *enrolment, Datum row)
 {
-	Oid type = enrolment->table->relation->rd_rel->reltype;
+	Oid type = enrolment->table->spec.relation->rd_rel->reltype;
 
 	SPI_connect();
 
@@ -241,7 +244,8 @@ stored_face_matches(Enrolment *enrolment, NullableDatum given)
 	if (!enrolment->enrolled)
 		return false;
 
-	Form_pg_attribute column = target_attribute(enrolment->table, enrolment->table->attnum);
+	Form_pg_attribute column =
+		spec_attribute(&enrolment->table->spec, enrolment->table->spec.attnum);
 	NullableDatum stored = row_field(enrolment->face.value, column->attnum);
 
 	if (stored.isnull)
@@ -291,8 +295,8 @@ insert_tentatively(Enrolment *enrolment, Datum row, NullableDatum given)
 static void
 enroll(Enrolment *enrolment, Datum row)
 {
-	const TriggerDesc *triggers = enrolment->table->relation->trigdesc;
-	NullableDatum given = row_field(row, enrolment->table->attnum);
+	const TriggerDesc *triggers = enrolment->table->spec.relation->trigdesc;
+	NullableDatum given = row_field(row, enrolment->table->spec.attnum);
 
 	/* Subtransactions are costly in bulk, so the usual enrolment has none. */
 	if (given.isnull || (triggers && triggers->trig_insert_before_row))
@@ -321,11 +325,10 @@ SQL_FUNCTION(face_enroll)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 		        errmsg("max_distance must not be null"));
 
-	Target *table = target_open_preferring(relid, text_argument(fcinfo, ARG_COL),
-	                                       metric && metric_from_name(metric) == METRIC_HAMMING);
+	Target *table = target_open(relid, text_argument(fcinfo, ARG_COL), is_hash_metric(metric));
 	Enrolment enrolment = {
 		.table = table,
-		.column = NameStr(target_attribute(table, table->attnum)->attname),
+		.column = NameStr(spec_attribute(&table->spec, table->spec.attnum)->attname),
 		.filter = jsonb_argument(fcinfo, ARG_FILTER),
 		.metric = target_metric(table, metric, true),
 		.max_distance = threshold_argument(fcinfo, ARG_MAX_DISTANCE),
@@ -333,7 +336,7 @@ SQL_FUNCTION(face_enroll)
 		.face = NO_VALUE,
 	};
 
-	check_may_insert(table->relation);
+	check_may_insert(table->spec.relation);
 	/* INSERT would take this later, and might then wait for it while others wait for us. */
 	LockRelationOid(relid, RowExclusiveLock);
 

@@ -19,16 +19,16 @@
 static double
 matching_share(const SelfJoin *join, const char *sample, int count)
 {
-	int dims = join->target->dims;
-	size_t bytes = dims_bytes(dims);
+	Shape shape = join->target->spec.shape;
+	size_t bytes = value_bytes(shape);
 	int matches = 0;
 
 	for (int a = 0; a < count; a++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		for (int b = 0; b < a; b++)
-			matches += value_distance(join->metric, sample + a * bytes, sample + b * bytes, dims) <=
-			           join->max_distance;
+			matches += value_distance(join->metric, sample + a * bytes, sample + b * bytes,
+			                          shape) <= join->max_distance;
 	}
 	return matches / (count * (count - 1) / 2.0);
 }

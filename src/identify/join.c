@@ -4,7 +4,7 @@
 #include "utils/snapmgr.h"
 
 #include "identify/join.h"
-#include "search/arguments.h"
+#include "target/arguments.h"
 #include "type/facevec.h"
 
 enum
@@ -30,9 +30,9 @@ join_open(FunctionCallInfo fcinfo, int options, Task task)
 {
 	const char *metric = text_argument(fcinfo, options + OPTION_METRIC);
 	const char *within = text_argument(fcinfo, options + OPTION_WITHIN);
-	Target *target = target_open_preferring(relation_argument(fcinfo, ARG_GALLERY),
-	                                        text_argument(fcinfo, options + OPTION_COL),
-	                                        metric && metric_from_name(metric) == METRIC_HAMMING);
+	Target *target =
+		target_open(relation_argument(fcinfo, ARG_GALLERY),
+	                text_argument(fcinfo, options + OPTION_COL), is_hash_metric(metric));
 	SelfJoin *join = palloc(sizeof *join);
 
 	if (PG_ARGISNULL(ARG_MAX_DISTANCE))
@@ -48,20 +48,19 @@ join_open(FunctionCallInfo fcinfo, int options, Task task)
 		.pair_context =
 			AllocSetContextCreate(CurrentMemoryContext, "facevec pair", ALLOCSET_DEFAULT_SIZES),
 	};
-	target_carry_key(target, false);
+	target_output_key(target);
 	if (target->key_count == 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 		        errmsg("relation \"%s\" has neither a primary key nor a column named id",
-		               RelationGetRelationName(target->relation)),
+		               RelationGetRelationName(target->spec.relation)),
 		        errhint("Add one, or use a view that names the key id."));
 	if (within)
-		join->within = target_carry(target, target_column(target, within, "within"));
+		join->within = target_output(target, within, "within");
 	target_filter(target, jsonb_argument(fcinfo, options + OPTION_FILTER));
 	target_prepare(target, GetActiveSnapshot());
 
-	report_start(&join->report);
-	join->report.path = target->plain_sql ? PATH_SQL : PATH_LOCAL;
-	join->outer_progress = progress_begin(task, RelationGetRelid(target->relation));
+	report_start(&join->report, &target->spec);
+	join->outer_progress = progress_begin(task, RelationGetRelid(target->spec.relation));
 	return join;
 }
 
@@ -69,9 +68,11 @@ void
 join_run(SelfJoin *join)
 {
 	Target *target = join->target;
-	bool whole_heap = target->part_count == 1 && !target->filter && join->within == NO_GROUPS;
-	Mirror *mirror =
-		whole_heap && rows_find_dims(target) ? target_mirror(target, 0, PROBES_LIKE_A_JOIN) : NULL;
+	bool whole_heap =
+		target->spec.heap_count == 1 && !target->spec.predicate && join->within == NO_GROUPS;
+	Mirror *mirror = whole_heap && rows_find_dims(&target->spec)
+	                     ? route_mirror(&target->spec, 0, PROBES_LIKE_A_JOIN)
+	                     : NULL;
 
 	if (!mirror || !join_cached(join, mirror))
 		join_spooled(join);

@@ -11,8 +11,8 @@
 #include "fmgr.h"
 
 #include "identify/progress.h"
-#include "search/report.h"
-#include "search/rows.h"
+#include "search/route.h"
+#include "identify/visit.h"
 
 #define NO_GROUPS (-1)
 
@@ -47,13 +47,6 @@ typedef struct SelfJoin
 extern SelfJoin *join_open(FunctionCallInfo fcinfo, int options, Task task);
 extern void join_run(SelfJoin *join);
 extern void join_close(SelfJoin *join);
-
-/* Tells the rows of one join apart. */
-static inline uint64
-row_serial(const Row *row)
-{
-	return (uint64) row->part << 48 | row->root;
-}
 
 /* The rest is for the join's own files. */
 

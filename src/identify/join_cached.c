@@ -65,8 +65,8 @@ compare_roots(const void *left, const void *right)
 static void
 judge_heap(const SelfJoin *join)
 {
-	const Part *part = &join->target->parts[0];
-	size_t value_length = dims_bytes(join->target->dims);
+	const Heap *part = &join->target->spec.heaps[0];
+	size_t value_length = value_bytes(join->target->spec.shape);
 	Sample sample = {value_length, palloc(GUARD_SAMPLE_ROWS * value_length)};
 	RowId roots[4 * GUARD_SAMPLE_ROWS];
 	size_t draws = 0, tried = 0;
@@ -110,7 +110,7 @@ verify_second(const Row *b, void *argument)
 	if (b->value)
 	{
 		double distance =
-			value_distance(join->metric, verifier->a->value, b->value, join->target->dims);
+			value_distance(join->metric, verifier->a->value, b->value, join->target->spec.shape);
 
 		if (distance <= join->max_distance)
 			join_report_pair(join, verifier->a, b, distance);
@@ -170,7 +170,7 @@ join_cached(SelfJoin *join, Mirror *mirror)
 	join->force = true;
 	join->visit_row = NULL;
 
-	while (join->done_blocks < join->target->parts[0].blocks)
+	while (join->done_blocks < join->target->spec.heaps[0].blocks)
 	{
 		PairsRequest request = {mirror->key, mirror->stamp, join->max_distance, join->metric,
 		                        join->done_blocks};
@@ -191,5 +191,5 @@ join_cached(SelfJoin *join, Mirror *mirror)
 	}
 	link_scrub(SERVICE_ENGINE);
 	join->report.pages_refreshed = mirror->pages_refreshed;
-	return join->done_blocks >= join->target->parts[0].blocks;
+	return join->done_blocks >= join->target->spec.heaps[0].blocks;
 }

@@ -13,7 +13,6 @@
 #include "identify/scratch.h"
 #include "identify/sorter.h"
 #include "common/distance_bound.h"
-#include "settings.h"
 
 /* Values that stay in the second-level cache while the later rows stream past. */
 #define TILE_BYTES (128 << 10)
@@ -56,8 +55,8 @@ spool_visitor(const Row *row, void *argument)
 
 	if (join->visit_row)
 		(void) join->visit_row(row, join->argument);
-	if (!row->value || !value_has_distance(join->metric, row->value, join->target->dims) ||
-	    (join->within != NO_GROUPS && row->carried[join->within].isnull) ||
+	if (!row->value || !value_has_distance(join->metric, row->value, join->target->spec.shape) ||
+	    (join->within != NO_GROUPS && row->outputs[join->within].isnull) ||
 	    row->root >> 16 < join->done_blocks)
 		return true;
 
@@ -65,7 +64,7 @@ spool_visitor(const Row *row, void *argument)
 
 	if (spooled->by_group)
 	{
-		sorter_fill(spooled->by_group, &row->carried[join->within], 1);
+		sorter_fill(spooled->by_group, &row->outputs[join->within], 1);
 		sorter_add(spooled->by_group, UInt32GetDatum(number));
 	}
 	return true;
@@ -75,7 +74,7 @@ static void
 list_groups(SpooledJoin *spooled)
 {
 	SelfJoin *join = spooled->join;
-	NullableDatum current[MAX_CARRIED];
+	NullableDatum current[MAX_OUTPUTS];
 	const NullableDatum *first = NULL;
 
 	sorter_rewind(spooled->by_group);
@@ -86,10 +85,11 @@ list_groups(SpooledJoin *spooled)
 
 		spooled->members[i] = DatumGetUInt32(sorted[1].value);
 		current[join->within] = sorted[0];
-		if (!first || carried_compare(join->target, join->within, first, current) != 0)
+		if (!first || outputs_compare(&join->target->spec, join->within, join->within + 1, first,
+		                              current) != 0)
 		{
 			MemoryContextReset(join->pair_context);
-			first = spool_row(spooled->spool, spooled->members[i]).carried;
+			first = spool_row(spooled->spool, spooled->members[i]).outputs;
 			spooled->members[i] |= GROUP_START;
 		}
 		MemoryContextSwitchTo(caller);
@@ -113,7 +113,7 @@ judge_spool(const SpooledJoin *spooled)
 {
 	uint64 rows = spooled->spool->count;
 	int count = (int) Min(rows, GUARD_SAMPLE_ROWS);
-	size_t value_length = dims_bytes(spooled->join->target->dims);
+	size_t value_length = value_bytes(spooled->join->target->spec.shape);
 	char *sample = palloc(count * value_length);
 	pg_prng_state random;
 
@@ -131,7 +131,7 @@ static void
 report_if_near(SpooledJoin *spooled, uint32 a, const void *a_value, uint32 b, const void *b_value)
 {
 	SelfJoin *join = spooled->join;
-	double distance = value_distance(join->metric, a_value, b_value, join->target->dims);
+	double distance = value_distance(join->metric, a_value, b_value, join->target->spec.shape);
 
 	if (!(distance <= join->max_distance))
 		return;
@@ -160,12 +160,14 @@ meet_tile(SpooledJoin *spooled, uint32 first, uint32 end, uint32 b, const void *
 {
 	const SelfJoin *join = spooled->join;
 	bool screening = join->metric != METRIC_HAMMING;
-	Screen screen = screening ? screen_for(join->metric, b_value, join->target->dims) : (Screen){0};
+	BoundProbe screen = screening
+	                        ? bound_probe(join->metric, b_value, join->target->spec.shape.dims)
+	                        : (BoundProbe){0};
 	const char *value = spooled->tile;
 
-	for (uint32 a = first; a < end; a++, value += dims_bytes(join->target->dims))
-		if (!screening ||
-		    screen_bound(&screen, (const float *) value, join->max_distance) <= join->max_distance)
+	for (uint32 a = first; a < end; a++, value += value_bytes(join->target->spec.shape))
+		if (!screening || distance_bound(&screen, (const float *) value, join->max_distance) <=
+		                      join->max_distance)
 			report_if_near(spooled, a, value, b, b_value);
 }
 
@@ -173,7 +175,7 @@ meet_tile(SpooledJoin *spooled, uint32 first, uint32 end, uint32 b, const void *
 static void
 join_here(SpooledJoin *spooled, uint32 first, uint32 end)
 {
-	size_t length = dims_bytes(spooled->join->target->dims);
+	size_t length = value_bytes(spooled->join->target->spec.shape);
 
 	while (first < end)
 	{
@@ -252,10 +254,10 @@ wants_engine(const SpooledJoin *spooled)
 {
 	const SelfJoin *join = spooled->join;
 
-	if (device_setting == DEVICE_OFF || spooled->engine_failed)
+	if (!engine_is_allowed() || spooled->engine_failed)
 		return false;
-	return (device_setting != DEVICE_AUTO && join->within == NO_GROUPS) ||
-	       pairs_among(spooled->count) * (join->target->dims + PAIR_OVERHEAD_DIMS) >
+	return (engine_is_forced() && join->within == NO_GROUPS) ||
+	       pairs_among(spooled->count) * (join->target->spec.shape.dims + PAIR_OVERHEAD_DIMS) >
 	           SMALL_GROUP_WORK;
 }
 
@@ -267,7 +269,7 @@ join_groups(SpooledJoin *spooled)
 	spooled->members = MemoryContextAllocHuge(spooled->spool->context, rows * sizeof(uint32));
 	spooled->tile = MemoryContextAlloc(spooled->spool->context, TILE_BYTES);
 	spooled->other =
-		MemoryContextAlloc(spooled->spool->context, dims_bytes(spooled->join->target->dims));
+		MemoryContextAlloc(spooled->spool->context, value_bytes(spooled->join->target->spec.shape));
 	if (spooled->by_group)
 		list_groups(spooled);
 	else
@@ -297,7 +299,7 @@ join_spooled(SelfJoin *join)
 
 	if (join->within != NO_GROUPS)
 		spooled.by_group = sorter_begin(join->target, join->within, join->within + 1, 1, INT4OID);
-	rows_scan(join->target, ALL_PARTS, spool_visitor, &spooled);
+	rows_scan(join->target, ALL_HEAPS, spool_visitor, &spooled);
 	if (join->visit_row)
 		join->rows_done(join->argument);
 	if (spooled.spool->count > 0)

@@ -21,10 +21,11 @@ static void
 keep_pair(const Row *a, const Row *b, double distance, void *argument)
 {
 	Pairs *pairs = argument;
-	bool in_order = key_compare(pairs->target, a->carried, b->carried) <= 0;
+	bool in_order = outputs_compare(&pairs->target->spec, 0, pairs->target->key_count, a->outputs,
+	                                b->outputs) <= 0;
 
-	sorter_fill(pairs->sorter, (in_order ? a : b)->carried, pairs->target->key_count);
-	sorter_fill(pairs->sorter, (in_order ? b : a)->carried, pairs->target->key_count);
+	sorter_fill(pairs->sorter, (in_order ? a : b)->outputs, pairs->target->key_count);
+	sorter_fill(pairs->sorter, (in_order ? b : a)->outputs, pairs->target->key_count);
 	sorter_add(pairs->sorter, Float8GetDatum(distance));
 }
 

@@ -24,7 +24,7 @@ scratch_open(const Spool *spool, const uint32 *members, uint32 count)
 		.spool = spool,
 		.members = members,
 		.count = count,
-		.key = {InvalidOid, MyProcPid, ++serial, shape_of(spool->target->dims), device_placement()},
+		.key = {InvalidOid, MyProcPid, ++serial, spool->target->spec.shape, device_placement()},
 		.witness = OpenTemporaryFile(false),
 	};
 	char not_empty = 1;
@@ -63,7 +63,7 @@ static Reply
 put_rows(const Scratch *scratch, uint32 first, uint32 count)
 {
 	PutRequest put = {blocks_for(count), count};
-	size_t value_length = dims_bytes(scratch->spool->target->dims);
+	size_t value_length = value_bytes(scratch->spool->target->spec.shape);
 	size_t updates_at = TYPEALIGN(8, sizeof put + count * value_length);
 	size_t offsets_at = updates_at + put.blocks * sizeof(BlockUpdate);
 	size_t length = offsets_at + count * sizeof(uint16);
@@ -92,7 +92,7 @@ lease_and_put(const Scratch *scratch)
 	LeaseRequest lease = {scratch->key, STAMP, blocks_for(scratch->count)};
 	CommitRequest commit = {STAMP, lease.table_blocks};
 	uint32 step =
-		TYPEALIGN(SCRATCH_BLOCK_ROWS, PUT_BYTES / dims_bytes(scratch->spool->target->dims));
+		TYPEALIGN(SCRATCH_BLOCK_ROWS, PUT_BYTES / value_bytes(scratch->spool->target->spec.shape));
 
 	strlcpy(lease.witnesses[0], FilePathName(scratch->witness), WITNESS_PATH_BYTES);
 
@@ -161,6 +161,6 @@ scratch_pairs(Scratch *scratch, Metric metric, double max_distance, uint32 block
 	                               reply.status == STATUS_NO_SERVICE));
 	if (reply.status != STATUS_SUCCESS && reply.status != STATUS_TOO_LARGE &&
 	    scratch->key.placement != PLACE_AUTO)
-		raise_engine_failure(scratch->spool->target->relation, reply);
+		raise_engine_failure(scratch->spool->target->spec.relation, reply);
 	return reply;
 }

@@ -3,6 +3,7 @@
 #define FACEVEC_IDENTIFY_SCRATCH_H
 
 #include "identify/spool.h"
+#include "mirror/mirror.h"
 
 /* The cache's rows are numbered from 0, and dealt into blocks of this many. */
 #define SCRATCH_BLOCK_ROWS 32

@@ -25,7 +25,7 @@ sorter_begin(Target *target, int first, int end, int repeats, Oid last_type)
 		if (i < count - 1)
 		{
 			Form_pg_attribute column =
-				target_attribute(target, target->carried[first + i % (end - first)]);
+				spec_attribute(&target->spec, target->spec.outputs[first + i % (end - first)]);
 			SortSupportData order;
 
 			prepare_order(&order, column); /* for its error, if the type has no order */

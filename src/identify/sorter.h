@@ -4,9 +4,9 @@
 
 #include "utils/tuplesort.h"
 
-#include "search/target.h"
+#include "identify/visit.h"
 
-#define MAX_SORTER_COLUMNS (2 * MAX_CARRIED + 1)
+#define MAX_SORTER_COLUMNS (2 * MAX_OUTPUTS + 1)
 
 typedef struct Sorter
 {

@@ -16,7 +16,7 @@
 typedef struct RecordHead
 {
 	RowId root;
-	int64 part;
+	int64 heap;
 } RecordHead;
 
 Spool *
@@ -95,15 +95,15 @@ uint32
 spool_add(Spool *spool, const Row *row)
 {
 	const Target *target = spool->target;
-	RecordHead head = {row->root, row->part};
-	size_t value_length = dims_bytes(target->dims);
+	RecordHead head = {row->root, row->heap};
+	size_t value_length = value_bytes(target->spec.shape);
 	size_t length = value_length + sizeof head;
 
-	for (int i = 0; i < target->carried_count; i++)
+	for (int i = 0; i < target->spec.output_count; i++)
 	{
-		Form_pg_attribute column = target_attribute(target, target->carried[i]);
+		Form_pg_attribute column = spec_attribute(&target->spec, target->spec.outputs[i]);
 
-		length += datumEstimateSpace(row->carried[i].value, row->carried[i].isnull,
+		length += datumEstimateSpace(row->outputs[i].value, row->outputs[i].isnull,
 		                             column->attbyval, column->attlen);
 	}
 
@@ -112,11 +112,11 @@ spool_add(Spool *spool, const Row *row)
 	memcpy(next, row->value, value_length);
 	memcpy(next + value_length, &head, sizeof head);
 	next += value_length + sizeof head;
-	for (int i = 0; i < target->carried_count; i++)
+	for (int i = 0; i < target->spec.output_count; i++)
 	{
-		Form_pg_attribute column = target_attribute(target, target->carried[i]);
+		Form_pg_attribute column = spec_attribute(&target->spec, target->spec.outputs[i]);
 
-		datumSerialize(row->carried[i].value, row->carried[i].isnull, column->attbyval,
+		datumSerialize(row->outputs[i].value, row->outputs[i].isnull, column->attbyval,
 		               column->attlen, &next);
 	}
 	return spool->count++;
@@ -138,7 +138,7 @@ read_record(const Spool *spool, uint32 number, char *bytes, size_t length)
 void
 spool_value(const Spool *spool, uint32 number, void *value)
 {
-	read_record(spool, number, value, dims_bytes(spool->target->dims));
+	read_record(spool, number, value, value_bytes(spool->target->spec.shape));
 }
 
 Row
@@ -147,14 +147,14 @@ spool_row(const Spool *spool, uint32 number)
 	const Target *target = spool->target;
 	size_t length = spool->offsets[number + 1] - spool->offsets[number];
 	char *record = palloc(length);
-	char *next = record + dims_bytes(target->dims);
-	NullableDatum *carried = palloc(target->carried_count * sizeof *carried);
+	char *next = record + value_bytes(target->spec.shape);
+	NullableDatum *outputs = palloc(target->spec.output_count * sizeof *outputs);
 	RecordHead head;
 
 	read_record(spool, number, record, length);
 	memcpy(&head, next, sizeof head);
 	next += sizeof head;
-	for (int i = 0; i < target->carried_count; i++)
-		carried[i].value = datumRestore(&next, &carried[i].isnull);
-	return (Row){.part = (int) head.part, .root = head.root, .value = record, .carried = carried};
+	for (int i = 0; i < target->spec.output_count; i++)
+		outputs[i].value = datumRestore(&next, &outputs[i].isnull);
+	return (Row){.heap = (int) head.heap, .root = head.root, .value = record, .outputs = outputs};
 }

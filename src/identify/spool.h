@@ -4,7 +4,7 @@
 
 #include "storage/fd.h"
 
-#include "search/rows.h"
+#include "identify/visit.h"
 
 typedef struct Spool
 {

@@ -10,7 +10,7 @@
 #include "utils/snapmgr.h"
 
 #include "identify/trial.h"
-#include "search/arguments.h"
+#include "target/arguments.h"
 #include "type/facevec.h"
 
 enum
@@ -54,16 +54,17 @@ allocate_person(void *argument)
 
 /* Adds the person if new. Leaves garbage in the current memory context. */
 static Person *
-find_person(Trial *trial, Target *target, const NullableDatum *carried)
+find_person(Trial *trial, Target *target, const NullableDatum *outputs)
 {
-	Form_pg_attribute column = target_attribute(target, target->carried[LABEL]);
+	Form_pg_attribute column = spec_attribute(&target->spec, target->spec.outputs[LABEL]);
 	bool is_new;
 
-	if (carried[LABEL].isnull)
+	if (outputs[LABEL].isnull)
 		return NULL;
 
-	Person wanted = {.label = trial->labels_as_text ? carried_text(target, LABEL, carried).value
-	                                                : carried[LABEL].value};
+	Person wanted = {.label = trial->labels_as_text
+	                              ? output_text(&target->spec, LABEL, outputs).value
+	                              : outputs[LABEL].value};
 	Person *person = (Person *) rbt_find(trial->people, &wanted.node);
 
 	if (person)
@@ -84,11 +85,11 @@ read_face(const Row *row, void *argument)
 	Reader *reader = argument;
 	Trial *trial = reader->trial;
 
-	if (!row->value || !value_has_distance(trial->metric, row->value, reader->target->dims))
+	if (!row->value || !value_has_distance(trial->metric, row->value, reader->target->spec.shape))
 		return true;
 
 	MemoryContext caller = MemoryContextSwitchTo(trial->probe_context);
-	Person *person = find_person(trial, reader->target, row->carried);
+	Person *person = find_person(trial, reader->target, row->outputs);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(trial->probe_context);
@@ -115,19 +116,19 @@ read_faces(Trial *trial, Target *probes)
 
 	trial->spool = spool_create(probes);
 	trial->probes = palloc(reader.capacity * sizeof(Probe));
-	rows_scan(gallery, ALL_PARTS, read_face, &reader);
+	rows_scan(gallery, ALL_HEAPS, read_face, &reader);
 	reader.target = probes;
 	if (!trial->against_itself)
-		rows_scan(probes, ALL_PARTS, read_face, &reader);
+		rows_scan(probes, ALL_HEAPS, read_face, &reader);
 	if (trial->gallery_faces == 0 || trial->count == 0)
-		ereport(
-			ERROR, errcode(ERRCODE_NO_DATA_FOUND),
-			errmsg("relation \"%s\" has no faces",
-		           RelationGetRelationName((trial->gallery_faces ? probes : gallery)->relation)));
-	if (probes->dims != gallery->dims)
+		ereport(ERROR, errcode(ERRCODE_NO_DATA_FOUND),
+		        errmsg("relation \"%s\" has no faces",
+		               RelationGetRelationName(
+						   (trial->gallery_faces ? probes : gallery)->spec.relation)));
+	if (probes->spec.shape.dims != gallery->spec.shape.dims)
 		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-		        errmsg("the gallery has %d dimensions, and the probes have %d", gallery->dims,
-		               probes->dims),
+		        errmsg("the gallery has %d dimensions, and the probes have %d",
+		               gallery->spec.shape.dims, probes->spec.shape.dims),
 		        errhint("Embed both with one model."));
 
 	for (Probe *probe = trial->probes; probe < trial->probes + trial->count; probe++)
@@ -145,12 +146,12 @@ static Target *
 open_labelled(FunctionCallInfo fcinfo, Oid relid, bool hash)
 {
 	const char *label = text_argument(fcinfo, ARG_LABEL);
-	Target *target = target_open_preferring(relid, text_argument(fcinfo, ARG_COL), hash);
+	Target *target = target_open(relid, text_argument(fcinfo, ARG_COL), hash);
 
 	if (!label)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("label must be given"),
 		        errhint("Name the column that says whose face it is: label => 'person_id'."));
-	(void) target_carry(target, target_column(target, label, "label"));
+	(void) target_output(target, label, "label");
 	target_prepare(target, GetActiveSnapshot());
 	return target;
 }
@@ -160,13 +161,12 @@ trial_open(FunctionCallInfo fcinfo, Task task, bool has_threshold)
 {
 	const char *metric = text_argument(fcinfo, ARG_METRIC);
 	Oid relid = relation_argument(fcinfo, ARG_GALLERY);
-	Target *gallery =
-		open_labelled(fcinfo, relid, metric && metric_from_name(metric) == METRIC_HAMMING);
+	Target *gallery = open_labelled(fcinfo, relid, is_hash_metric(metric));
 	bool against_itself = PG_ARGISNULL(ARG_PROBES) || PG_GETARG_OID(ARG_PROBES) == relid;
 	Target *probes = against_itself ? gallery
 	                                : open_labelled(fcinfo, PG_GETARG_OID(ARG_PROBES),
-	                                                gallery->kind == VALUE_HASH);
-	Form_pg_attribute label = target_attribute(gallery, gallery->carried[LABEL]);
+	                                                gallery->spec.shape.element == ELEMENT_HASH);
+	Form_pg_attribute label = spec_attribute(&gallery->spec, gallery->spec.outputs[LABEL]);
 	Trial *trial = palloc(sizeof *trial);
 
 	*trial = (Trial){
@@ -174,7 +174,7 @@ trial_open(FunctionCallInfo fcinfo, Task task, bool has_threshold)
 		.metric = target_metric(gallery, metric, has_threshold),
 		.against_itself = against_itself,
 		.labels_as_text =
-			label->atttypid != target_attribute(probes, probes->carried[LABEL])->atttypid,
+			label->atttypid != spec_attribute(&probes->spec, probes->spec.outputs[LABEL])->atttypid,
 		.people = rbt_create(sizeof(Person), compare_people, NULL, allocate_person, NULL, trial),
 		.context = CurrentMemoryContext,
 		.probe_context =
@@ -183,7 +183,7 @@ trial_open(FunctionCallInfo fcinfo, Task task, bool has_threshold)
 	(void) target_metric(probes, metric_name(trial->metric), false); /* for its error */
 	if (!trial->labels_as_text)
 		prepare_order(&trial->label_order, label);
-	trial->search = search_begin(gallery, trial->metric);
+	trial->search = search_begin(&gallery->spec, trial->metric);
 	trial->outer_progress = progress_begin(task, relid);
 	read_faces(trial, probes);
 	progress_phase(PHASE_COMPARING);
@@ -214,16 +214,16 @@ static void
 visit_batch(Trial *trial, const TrialPass *pass, const uint32 *numbers, const char *values,
             int count)
 {
-	int dims = trial->gallery->dims;
+	Shape shape = trial->gallery->spec.shape;
 
 	search_start(trial->search, values, count, pass->wanted, pass->max_distance);
-	for (int i = 0; search_next_probe(trial->search); i++, values += dims_bytes(dims))
+	for (int i = 0; search_next_probe(trial->search); i++, values += value_bytes(shape))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(trial->probe_context);
 
 		trial->current = &trial->probes[numbers[i]];
 		trial->own_distance =
-			trial->against_itself ? value_distance(trial->metric, values, values, dims) : NAN;
+			trial->against_itself ? value_distance(trial->metric, values, values, shape) : NAN;
 		pass->visit(trial, trial->current, pass->argument);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(trial->probe_context);
@@ -235,7 +235,7 @@ visit_batch(Trial *trial, const TrialPass *pass, const uint32 *numbers, const ch
 void
 trial_run(Trial *trial, TrialPass pass)
 {
-	size_t length = dims_bytes(trial->gallery->dims);
+	size_t length = value_bytes(trial->gallery->spec.shape);
 	int most = (int) Min(Min(trial->count, MAX_PROBES_PER_REQUEST), PROBE_BYTES_AT_ONCE / length);
 	uint32 *numbers = palloc(most * sizeof *numbers);
 	char *values = palloc(most * length);
@@ -265,16 +265,16 @@ trial_run(Trial *trial, TrialPass pass)
 bool
 trial_next(Trial *trial, double ceiling, Hit *hit)
 {
-	Match match;
+	Match *match;
 
-	while (search_next(trial->search, ceiling, &match))
+	while ((match = search_next(trial->search, ceiling)))
 	{
-		Person *person = find_person(trial, trial->gallery, match.carried);
+		Person *person = find_person(trial, trial->gallery, match->outputs);
 		bool same_label = person == trial->current->person;
 
-		if (!same_label || match.distance != trial->own_distance)
+		if (!same_label || match->distance != trial->own_distance)
 		{
-			*hit = (Hit){match.distance, person, person && same_label};
+			*hit = (Hit){match->distance, person, person && same_label};
 			return true;
 		}
 		trial->own_distance = NAN;

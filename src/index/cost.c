@@ -30,10 +30,10 @@ column_dims(Relation table, AttrNumber attnum)
 {
 	Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), attnum - 1);
 	int32 typmod = column->atttypmod;
-	ValueKind kind = value_kind(column->atttypid, &typmod);
+	const Storage *storage = storage_of(column->atttypid, &typmod);
 	const int hash_code_bytes = 8, usual_dims = 256;
 
-	if (kind == VALUE_HASH)
+	if (storage->element == ELEMENT_HASH)
 		return hash_code_bytes;
 	return typmod_dims(typmod) ? typmod_dims(typmod) : usual_dims;
 }

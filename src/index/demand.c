@@ -18,7 +18,7 @@
 
 #include "compat.h"
 #include "index/demand.h"
-#include "search/feed.h"
+#include "search/stream.h"
 
 #define ROWS_WITHOUT_LIMIT 100
 

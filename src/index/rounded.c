@@ -13,7 +13,7 @@
 
 #include "compat.h"
 #include "index/rounded.h"
-#include "search/rows.h"
+#include "heap/rows.h"
 #include "common/distance.h"
 #include "type/facevec.h"
 
@@ -30,7 +30,7 @@ typedef struct Waiting
 struct RoundedOrder
 {
 	Search *search;
-	Target *target;
+	ScanSpec *spec;
 	ScanKey order;
 	Facevec *probe;
 	Facevec *row;       /* the operator's other argument */
@@ -63,16 +63,16 @@ nearer_first(const pairingheap_node *a, const pairingheap_node *b, void *argumen
 }
 
 RoundedOrder *
-rounded_start(Search *search, Target *target, ScanKey order, uint64 wanted, double max_distance)
+rounded_start(Search *search, ScanSpec *spec, ScanKey order, uint64 wanted, double max_distance)
 {
 	RoundedOrder *rounded = palloc(sizeof(RoundedOrder));
 
 	*rounded = (RoundedOrder){
 		.search = search,
-		.target = target,
+		.spec = spec,
 		.order = order,
 		.probe = (Facevec *) PG_DETOAST_DATUM_COPY(order->sk_argument),
-		.row = facevec_new(target->dims),
+		.row = facevec_new(spec->shape.dims),
 		.queue = pairingheap_allocate(nearer_first, NULL),
 	};
 	if (order->sk_strategy == METRIC_IP || isinf(max_distance))
@@ -84,20 +84,18 @@ rounded_start(Search *search, Target *target, ScanKey order, uint64 wanted, doub
 	return rounded;
 }
 
-static bool
-enqueue(const Row *row, void *argument)
+static void
+enqueue(RoundedOrder *rounded, const Row *row)
 {
-	RoundedOrder *rounded = argument;
 	int dims = rounded->row->dims;
 	Waiting *waiting = MemoryContextAlloc(GetMemoryChunkContext(rounded), sizeof(Waiting));
 
-	memcpy(rounded->row->values, row->value, dims_bytes(dims));
+	memcpy(rounded->row->values, row->value, dims * sizeof(float));
 	rounded->longest_row = fmax(rounded->longest_row, face_dot(row->value, row->value, dims));
 	waiting->root = row->root;
 	waiting->distance = DatumGetFloat8(FunctionCall2(
 		&rounded->order->sk_func, PointerGetDatum(rounded->row), PointerGetDatum(rounded->probe)));
 	pairingheap_add(rounded->queue, &waiting->node);
-	return true;
 }
 
 static double
@@ -111,10 +109,15 @@ first_ceiling(const RoundedOrder *rounded)
 bool
 rounded_next(RoundedOrder *rounded, RowId *root)
 {
-	Match match;
+	Match *match;
 
-	while (search_next(rounded->search, first_ceiling(rounded), &match))
-		rows_fetch(rounded->target, match.part, &match.root, 1, enqueue, rounded);
+	while ((match = search_next(rounded->search, first_ceiling(rounded))))
+	{
+		RowCursor *cursor = rows_open_roots(rounded->spec, match->heap, &match->root, 1);
+
+		enqueue(rounded, rows_next(cursor));
+		rows_close(cursor);
+	}
 	if (pairingheap_is_empty(rounded->queue))
 		return false;
 

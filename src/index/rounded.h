@@ -12,7 +12,7 @@
 typedef struct RoundedOrder RoundedOrder;
 
 /* Starts the search, as search_start does, for the probe and operator of `order`. */
-extern RoundedOrder *rounded_start(Search *search, Target *target, ScanKey order, uint64 wanted,
+extern RoundedOrder *rounded_start(Search *search, ScanSpec *spec, ScanKey order, uint64 wanted,
                                    double max_distance);
 extern bool rounded_next(RoundedOrder *rounded, RowId *root);
 

@@ -18,7 +18,7 @@
 #include "index/demand.h"
 #include "index/index.h"
 #include "index/rounded.h"
-#include "search/rows.h"
+#include "heap/rows.h"
 
 typedef enum Phase
 {
@@ -35,10 +35,10 @@ typedef struct OrderedScan
 	MemoryContext probe_context; /* emptied by each rescan */
 
 	/* Made by the first read: ambeginscan is given neither the table nor the snapshot. */
-	Target *target;
+	ScanSpec *spec;
 	Search *search;
 	Metric metric;
-	ValueKind probe_kind;
+	const Storage *probe_storage;
 	Demand demand;
 
 	Phase phase;
@@ -94,8 +94,11 @@ prepare(IndexScanDesc descriptor, OrderedScan *scan)
 	if (!IsMVCCSnapshot(descriptor->xs_snapshot))
 		elog(ERROR, "a facevec index can only be scanned under an MVCC snapshot");
 	scan->metric = descriptor->orderByData[0].sk_strategy;
-	scan->probe_kind = value_kind(descriptor->orderByData[0].sk_subtype, &typmod);
-	scan->target = target_of_heap(descriptor->heapRelation, column, descriptor->xs_snapshot);
+	scan->probe_storage = storage_of(descriptor->orderByData[0].sk_subtype, &typmod);
+	scan->spec = palloc(sizeof(ScanSpec));
+	spec_init(scan->spec, descriptor->heapRelation, column);
+	scan->spec->snapshot = descriptor->xs_snapshot;
+	spec_add_heap(scan->spec, descriptor->heapRelation);
 	scan->demand = find_demand(descriptor);
 }
 
@@ -107,13 +110,14 @@ read_probe(OrderedScan *scan, ScanKey order)
 		return NULL;
 
 	MemoryContext caller = MemoryContextSwitchTo(scan->probe_context);
-	int dims = value_dims(scan->probe_kind, order->sk_argument);
-	void *probe = palloc(dims_bytes(dims));
+	Shape shape = storage_shape(scan->probe_storage, order->sk_argument);
+	void *probe = palloc(value_bytes(shape));
 
-	memmove(probe, value_read(scan->probe_kind, dims, order->sk_argument, probe), dims_bytes(dims));
+	memmove(probe, storage_read(scan->probe_storage, shape, order->sk_argument, probe),
+	        value_bytes(shape));
 	MemoryContextSwitchTo(caller);
-	target_set_dims(scan->target, dims);
-	return value_has_distance(scan->metric, probe, dims) ? probe : NULL;
+	spec_set_dims(scan->spec, shape.dims);
+	return value_has_distance(scan->metric, probe, shape) ? probe : NULL;
 }
 
 static void
@@ -123,7 +127,7 @@ start(IndexScanDesc descriptor, OrderedScan *scan)
 
 	pgstat_count_index_scan(descriptor->indexRelation);
 	count_explained_search(descriptor);
-	if (!scan->target)
+	if (!scan->spec)
 		prepare(descriptor, scan);
 	MemoryContextReset(scan->probe_context);
 	scan->max_distance = demanded_distance(&scan->demand);
@@ -135,12 +139,11 @@ start(IndexScanDesc descriptor, OrderedScan *scan)
 	if (!probe)
 		return;
 	if (!scan->search)
-		scan->search = search_begin(scan->target, scan->metric);
-	if (scan->probe_kind == VALUE_PGVECTOR)
+		scan->search = search_begin(scan->spec, scan->metric);
+	if (strcmp(scan->probe_storage->name, "vector") == 0)
 	{
 		MemoryContextSwitchTo(scan->probe_context);
-		scan->rounded =
-			rounded_start(scan->search, scan->target, order, wanted, scan->max_distance);
+		scan->rounded = rounded_start(scan->search, scan->spec, order, wanted, scan->max_distance);
 		MemoryContextSwitchTo(scan->context);
 		return;
 	}
@@ -151,13 +154,15 @@ start(IndexScanDesc descriptor, OrderedScan *scan)
 static bool
 next_nearest(OrderedScan *scan, RowId *root)
 {
-	Match match;
-
 	if (scan->rounded)
 		return rounded_next(scan->rounded, root);
-	if (!search_next(scan->search, INFINITY, &match))
+
+	Match *match = search_next(scan->search, INFINITY);
+
+	if (!match)
 		return false;
-	*root = match.root;
+	*root = match->root;
+	pfree(match);
 	return true;
 }
 
@@ -170,10 +175,10 @@ next_without_distance(OrderedScan *scan, RowId *root)
 	if (scan->max_distance != INFINITY)
 		return false;
 	if (!scan->cursor)
-		scan->cursor = rows_open(scan->target, 0);
+		scan->cursor = rows_open(scan->spec, 0);
 	while ((row = rows_next(scan->cursor)))
 		if (scan->phase == PHASE_ALL_ROWS || !row->value ||
-		    !value_has_distance(scan->metric, row->value, scan->target->dims))
+		    !value_has_distance(scan->metric, row->value, scan->spec->shape))
 		{
 			*root = row->root;
 			return true;

@@ -59,14 +59,14 @@ static bool
 copy_value(Loader *loader, HeapTuple tuple, char *slot, uint16 *root)
 {
 	Mirror *mirror = loader->mirror;
-	int dims = dims_of(mirror->key.shape);
+	Shape shape = mirror->key.shape;
 	struct varlena *fetched = NULL;
 	bool null;
 	Datum datum = heap_getattr(tuple, mirror->key.column, RelationGetDescr(mirror->table), &null);
 
 	if (null)
 		return false;
-	if (mirror->kind != VALUE_HASH && VARATT_IS_EXTERNAL(DatumGetPointer(datum)))
+	if (shape.element != ELEMENT_HASH && VARATT_IS_EXTERNAL(DatumGetPointer(datum)))
 	{
 		fetched = toast_reader_fetch(loader->toast, (struct varlena *) DatumGetPointer(datum));
 		if (!fetched)
@@ -74,16 +74,16 @@ copy_value(Loader *loader, HeapTuple tuple, char *slot, uint16 *root)
 		datum = PointerGetDatum(fetched);
 	}
 
-	const void *value = value_try_read(mirror->kind, dims, datum, slot);
+	const void *value = storage_try_read(mirror->storage, shape, datum, slot);
 
 	if (!value)
 	{
 		/* Only a snapshot that sees the row may get its error, so that is left to the fetch. */
 		*root |= ROW_UNBOUNDED;
-		memset(slot, 0, dims_bytes(dims));
+		memset(slot, 0, value_bytes(shape));
 	}
 	else if (value != slot)
-		memcpy(slot, value, dims_bytes(dims));
+		memcpy(slot, value, value_bytes(shape));
 	if (fetched)
 		pfree(fetched);
 	return true;

@@ -60,10 +60,10 @@ take_xmin(HeapTuple tuple)
 
 /* Everything that can change a column's values while its pages keep their LSNs. */
 static void
-fill_version(CacheKey *key, Relation table, ValueKind kind)
+fill_version(CacheKey *key, Relation table)
 {
 	relation_storage(table, &key->version[0], &key->version[1]);
-	key->version[2] = kind;
+	key->version[2] = TupleDescAttr(RelationGetDescr(table), key->column - 1)->atttypid;
 	/* A database can be made again under the same OID. */
 	key->version[3] = take_xmin(SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId)));
 	/* Rows older than the column take its first default, which a rollback can replace. */
@@ -73,16 +73,16 @@ fill_version(CacheKey *key, Relation table, ValueKind kind)
 }
 
 void
-mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, ValueKind kind, int dims)
+mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage, Shape shape)
 {
 	*mirror = (Mirror){
 		.table = table,
-		.kind = kind,
-		.key = {MyDatabaseId, RelationGetRelid(table), attnum, shape_of(dims), device_placement()},
+		.storage = storage,
+		.key = {MyDatabaseId, RelationGetRelid(table), attnum, shape, device_placement()},
 		.stamp = current_stamp(),
 		.must_lock_pages = IsolationIsSerializable(),
 	};
-	fill_version(&mirror->key, table, kind);
+	fill_version(&mirror->key, table);
 }
 
 void

@@ -2,13 +2,16 @@
 #ifndef FACEVEC_MIRROR_MIRROR_H
 #define FACEVEC_MIRROR_MIRROR_H
 
+#include "utils/relcache.h"
+
+#include "heap/row_id.h"
 #include "link/client.h"
 #include "type/storage.h"
 
 typedef struct Mirror
 {
 	Relation table;
-	ValueKind kind;
+	const Storage *storage;
 	CacheKey key;         /* has the column and its dimensions */
 	uint64 stamp;         /* what the snapshot needs */
 	bool must_lock_pages; /* SERIALIZABLE, until the first refresh */
@@ -22,8 +25,8 @@ extern bool mirror_supports(Relation table);
  * Call it after taking the snapshot and any predicate lock; it then serves that snapshot for as
  * long as the table stays open. The placement follows facevec.device. Nothing needs closing.
  */
-extern void mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, ValueKind kind,
-                        int dims);
+extern void mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage,
+                        Shape shape);
 
 /* Whether this backend has used the same cache before, as far as it remembers. */
 extern bool mirror_is_familiar(const Mirror *mirror);

@@ -129,7 +129,9 @@ suggest_index(const Mirror *mirror, uint64 pages)
 	        errmsg("search checked %llu pages of \"%s\" for changes", (unsigned long long) pages,
 	               RelationGetRelationName(mirror->table)),
 	        errhint("An index USING facevec on the column keeps track of changes.%s",
-	                mirror->kind == VALUE_PGVECTOR ? " Call facevec_link_pgvector() first." : ""));
+	                strcmp(mirror->storage->name, "vector") == 0
+	                    ? " Call facevec_link_pgvector() first."
+	                    : ""));
 }
 
 /* The stamp, the journal's head and the length are taken in this order, and before any page. */

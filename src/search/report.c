@@ -2,6 +2,8 @@
 
 #include "access/htup_details.h"
 #include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 
 #include "privacy.h"
@@ -10,24 +12,28 @@
 static const char *const path_names[] = {
 	[PATH_LOCAL] = "local", [PATH_SQL] = "sql", [PATH_CPU] = "cpu", [PATH_GPU] = "gpu"};
 
-static bool has_searched;
+static Oid searcher; /* the role that made the last search */
 static SearchReport last;
 static instr_time last_duration;
 
 void
-report_start(SearchReport *report)
+report_start(SearchReport *report, const ScanSpec *spec)
 {
-	*report = (SearchReport){.path = PATH_LOCAL};
+	*report = (SearchReport){.relation = RelationGetRelid(spec->relation),
+	                         .attnum = spec->attnum,
+	                         .path = spec->open_query ? PATH_SQL : PATH_LOCAL};
 	INSTR_TIME_SET_CURRENT(report->started);
 }
 
 void
 report_publish(const SearchReport *report)
 {
-	has_searched = true;
+	searcher = GetUserId();
 	last = *report;
 	INSTR_TIME_SET_CURRENT(last_duration);
 	INSTR_TIME_SUBTRACT(last_duration, report->started);
+	statistics_count_search(report->relation, report->attnum, report->path,
+	                        INSTR_TIME_GET_MILLISEC(last_duration));
 }
 
 SQL_FUNCTION(facevec_last_search)
@@ -44,7 +50,8 @@ SQL_FUNCTION(facevec_last_search)
 	bool nulls[lengthof(values)] = {[1] = last.path == PATH_SQL};
 	TupleDesc columns;
 
-	if (!has_searched)
+	/* A SECURITY DEFINER function searches faces that its caller may not see. */
+	if (!OidIsValid(searcher) || !has_privs_of_role(GetUserId(), searcher))
 		PG_RETURN_NULL();
 	get_call_result_type(fcinfo, NULL, &columns);
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), values, nulls));

@@ -4,17 +4,13 @@
 
 #include "portability/instr_time.h"
 
-/* A search that used several reports the last in this order. */
-typedef enum SearchPath
-{
-	PATH_LOCAL,
-	PATH_SQL,
-	PATH_CPU,
-	PATH_GPU,
-} SearchPath;
+#include "heap/spec.h"
+#include "mirror/statistics.h"
 
 typedef struct SearchReport
 {
+	Oid relation;
+	AttrNumber attnum;
 	SearchPath path;
 	uint64 rows_scanned; /* summed over probes and rounds */
 	uint64 candidates_verified;
@@ -23,7 +19,13 @@ typedef struct SearchReport
 	instr_time started;
 } SearchReport;
 
-extern void report_start(SearchReport *report);
+extern void report_start(SearchReport *report, const ScanSpec *spec);
 extern void report_publish(const SearchReport *report);
+
+static inline void
+report_path(SearchReport *report, SearchPath path)
+{
+	report->path = Max(report->path, path);
+}
 
 #endif

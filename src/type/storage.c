@@ -5,6 +5,7 @@
 #include "access/detoast.h"
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
+#include "lib/stringinfo.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -15,54 +16,15 @@
 #include "common/distance.h"
 #include "type/facevec.h"
 
-ValueKind
-value_kind(Oid type, int32 *typmod)
-{
-	if (type >= FirstNormalObjectId)
-		type = getBaseTypeAndTypmod(type, typmod);
-	if (type == FLOAT4ARRAYOID)
-		return VALUE_REALS;
-	if (type == FLOAT8ARRAYOID)
-		return VALUE_DOUBLES;
-	if (type < FirstNormalObjectId)
-		return VALUE_NONE;
-
-	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
-	if (!tuple)
-		elog(ERROR, "cache lookup failed for type %u", type);
-	Form_pg_type form = (Form_pg_type) GETSTRUCT(tuple);
-	const char *name = NameStr(form->typname);
-	ValueKind kind = VALUE_NONE;
-
-	/* The name is proof enough: only a superuser can make a base type that is not an array. */
-	if (form->typtype == TYPTYPE_BASE && !OidIsValid(form->typelem))
-	{
-		if (strcmp(name, "facevec") == 0)
-			kind = VALUE_FACEVEC;
-		else if (strcmp(name, "facehash") == 0)
-			kind = VALUE_HASH;
-		else if (strcmp(name, "vector") == 0 && form->typlen == -1)
-			kind = VALUE_PGVECTOR;
-	}
-	ReleaseSysCache(tuple);
-	return kind;
-}
-
-static bool
-is_array(ValueKind kind)
-{
-	return kind == VALUE_REALS || kind == VALUE_DOUBLES;
-}
-
 /* A value with a short header is not aligned, so its fields are copied out. */
 static const void *
-read_vector(int dims, const struct varlena *stored, void *scratch)
+read_vector(const struct varlena *stored, int dims, float *scratch)
 {
 	const char *values = VARDATA_ANY(stored) + (offsetof(Facevec, values) - VARHDRSZ);
 
 	if (VARSIZE_ANY_EXHDR(stored) != FACEVEC_SIZE(dims) - VARHDRSZ)
 		return NULL;
-	return VARATT_IS_SHORT(stored) ? memcpy(scratch, values, dims_bytes(dims)) : values;
+	return VARATT_IS_SHORT(stored) ? memcpy(scratch, values, dims * sizeof(float)) : values;
 }
 
 /* Branch-free, so that the compiler can use vector instructions. */
@@ -85,12 +47,11 @@ all_finite(const float *values, int dims)
 	return !(overflow >> 31) && (i == dims || isfinite(values[i]));
 }
 
-static const void *
-read_array(ValueKind kind, int dims, const struct varlena *stored, float *scratch)
+static inline const void *
+read_array(const struct varlena *stored, int dims, size_t width, float *scratch)
 {
 	const char *body = VARDATA_ANY(stored) - VARHDRSZ;
 	const char *values = body + ARR_OVERHEAD_NONULLS(1);
-	size_t width = kind == VALUE_REALS ? sizeof(float) : sizeof(double);
 	ArrayType header;
 
 	if (VARSIZE_ANY_EXHDR(stored) + VARHDRSZ != ARR_OVERHEAD_NONULLS(1) + dims * width)
@@ -101,7 +62,7 @@ read_array(ValueKind kind, int dims, const struct varlena *stored, float *scratc
 
 	const float *result = scratch;
 
-	if (kind == VALUE_DOUBLES)
+	if (width == sizeof(double))
 		for (int i = 0; i < dims; i++)
 		{
 			double value;
@@ -110,26 +71,118 @@ read_array(ValueKind kind, int dims, const struct varlena *stored, float *scratc
 			scratch[i] = (float) value;
 		}
 	else if (VARATT_IS_SHORT(stored))
-		memcpy(scratch, values, dims_bytes(dims));
+		memcpy(scratch, values, dims * sizeof(float));
 	else
 		result = (const float *) values;
 	return all_finite(result, dims) ? result : NULL;
 }
 
+static const void *
+read_reals(const struct varlena *stored, int dims, float *scratch)
+{
+	return read_array(stored, dims, sizeof(float), scratch);
+}
+
+static const void *
+read_doubles(const struct varlena *stored, int dims, float *scratch)
+{
+	return read_array(stored, dims, sizeof(double), scratch);
+}
+
+static Facevec *
+copy_vector(Datum datum)
+{
+	return (Facevec *) PG_DETOAST_DATUM_COPY(datum);
+}
+
+static int
+pgvector_dims(int32 typmod)
+{
+	return Max(typmod, 0);
+}
+
+static Metric
+always_hamming(int32 typmod)
+{
+	return METRIC_HAMMING;
+}
+
+/* An array beside a vector column is more likely a bounding box than a second embedding. */
+static const Storage storages[] = {
+	{"facevec", InvalidOid, ELEMENT_FLOAT, 3, "", typmod_dims, typmod_metric, read_vector,
+     copy_vector},
+	{"vector", InvalidOid, ELEMENT_FLOAT, 3, "::real[]", pgvector_dims, NULL, read_vector,
+     copy_vector},
+	{"real[]", FLOAT4ARRAYOID, ELEMENT_FLOAT, 2, "", NULL, NULL, read_reals, facevec_from_array},
+	{"float8[]", FLOAT8ARRAYOID, ELEMENT_FLOAT, 2, "", NULL, NULL, read_doubles,
+     facevec_from_array},
+	{"facehash", InvalidOid, ELEMENT_HASH, 1, "", NULL, always_hamming, NULL, NULL},
+};
+
+/* The name is proof enough: only a superuser can make a base type that is not an array. */
+static const Storage *
+storage_by_name(Oid type)
+{
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+	const Storage *found = NULL;
+
+	if (!tuple)
+		elog(ERROR, "cache lookup failed for type %u", type);
+
+	Form_pg_type form = (Form_pg_type) GETSTRUCT(tuple);
+
+	for (const Storage *storage = storages; storage < storages + lengthof(storages); storage++)
+		if (form->typtype == TYPTYPE_BASE && !OidIsValid(form->typelem) &&
+		    strcmp(NameStr(form->typname), storage->name) == 0 &&
+		    (form->typlen == -1) == (storage->element == ELEMENT_FLOAT))
+			found = storage;
+	ReleaseSysCache(tuple);
+	return found;
+}
+
+const Storage *
+storage_of(Oid type, int32 *typmod)
+{
+	if (type >= FirstNormalObjectId)
+		type = getBaseTypeAndTypmod(type, typmod);
+	if (type >= FirstNormalObjectId)
+		return storage_by_name(type);
+	for (const Storage *storage = storages; storage < storages + lengthof(storages); storage++)
+		if (OidIsValid(type) && storage->builtin_type == type)
+			return storage;
+	return NULL;
+}
+
+char *
+storage_names(void)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	for (size_t i = 0; i < lengthof(storages); i++)
+		appendStringInfo(&names, "%s%s",
+		                 i == 0                       ? ""
+		                 : i + 1 < lengthof(storages) ? ", "
+		                                              : " or ",
+		                 storages[i].name);
+	return names.data;
+}
+
 /* Frees `temporary`, first moving the value out of it. */
 static const void *
-move_to_scratch(const void *value, int dims, void *temporary, void *scratch)
+move_to_scratch(const void *value, Shape shape, void *temporary, void *scratch)
 {
 	if (value && value != scratch)
-		value = memcpy(scratch, value, dims_bytes(dims));
+		value = memcpy(scratch, value, value_bytes(shape));
 	pfree(temporary);
 	return value;
 }
 
 __attribute__((nonnull)) const void *
-value_try_read(ValueKind kind, int dims, Datum datum, void *scratch)
+storage_try_read(const Storage *storage, Shape shape, Datum datum, void *scratch)
 {
-	if (kind == VALUE_HASH)
+	Assert(shape.element == storage->element && shape.dims > 0);
+	if (storage->element == ELEMENT_HASH)
 	{
 		*(Facehash *) scratch = DatumGetFacehash(datum);
 		return scratch;
@@ -140,49 +193,53 @@ value_try_read(ValueKind kind, int dims, Datum datum, void *scratch)
 
 	if (unpack)
 		stored = detoast_attr(stored);
-	const void *value = is_array(kind) ? read_array(kind, dims, stored, scratch)
-	                                   : read_vector(dims, stored, scratch);
+	const void *value = storage->try_read(stored, shape.dims, scratch);
 
-	return unpack ? move_to_scratch(value, dims, stored, scratch) : value;
+	return unpack ? move_to_scratch(value, shape, stored, scratch) : value;
 }
 
 const void *
-value_read(ValueKind kind, int dims, Datum datum, void *scratch)
+storage_read(const Storage *storage, Shape shape, Datum datum, void *scratch)
 {
-	const void *value = value_try_read(kind, dims, datum, scratch);
+	const void *value = storage_try_read(storage, shape, datum, scratch);
 
 	if (value)
 		return value;
 
-	Facevec *vector =
-		is_array(kind) ? facevec_from_array(datum) : (Facevec *) PG_DETOAST_DATUM_COPY(datum);
+	Facevec *vector = storage->convert(datum);
 
-	check_same_dims(vector->dims, dims);
-	return move_to_scratch(vector->values, dims, vector, scratch);
+	check_same_dims(vector->dims, shape.dims);
+	return move_to_scratch(vector->values, shape, vector, scratch);
 }
 
-int
-value_dims(ValueKind kind, Datum datum)
+Shape
+storage_shape(const Storage *storage, Datum datum)
 {
-	if (kind == VALUE_HASH)
-		return HASH_DIMS;
-	return (is_array(kind) ? facevec_from_array(datum) : DatumGetFacevec(datum))->dims;
+	if (storage->element == ELEMENT_HASH)
+		return HASH_SHAPE;
+
+	Facevec *vector = storage->convert(datum);
+	Shape shape = FLOAT_SHAPE(vector->dims);
+
+	pfree(vector);
+	return shape;
 }
 
 double
-value_distance(Metric metric, const void *a, const void *b, int dims)
+value_distance(Metric metric, const void *a, const void *b, Shape shape)
 {
+	Assert((metric == METRIC_HAMMING) == (shape.element == ELEMENT_HASH));
 	if (metric == METRIC_HAMMING)
 		return hamming_distance(*(const Facehash *) a, *(const Facehash *) b);
-	return face_distance(metric, a, b, dims);
+	return face_distance(metric, a, b, shape.dims);
 }
 
 bool
-value_has_distance(Metric metric, const void *value, int dims)
+value_has_distance(Metric metric, const void *value, Shape shape)
 {
 	if (metric != METRIC_COSINE)
 		return true;
-	for (int i = 0; i < dims; i++)
+	for (int i = 0; i < shape.dims; i++)
 		if (((const float *) value)[i] != 0)
 			return true;
 	return false;

@@ -1,59 +1,50 @@
-/*
- * The column types that can be searched, and how their stored form becomes a value: float[dims],
- * or a uint64 where dims is HASH_DIMS.
- */
+/* The column types that can be searched, and how their stored form becomes a value. */
 #ifndef FACEVEC_TYPE_STORAGE_H
 #define FACEVEC_TYPE_STORAGE_H
 
-#include "storage/itemptr.h"
-#include "utils/relcache.h"
+#include "common/value.h"
+#include "type/facevec.h"
 
-#include "common/engine_protocol.h"
-
-typedef enum ValueKind
+typedef struct Storage
 {
-	VALUE_NONE, /* not a type that can be searched */
-	VALUE_FACEVEC,
-	VALUE_PGVECTOR,
-	VALUE_REALS,
-	VALUE_DOUBLES,
-	VALUE_HASH,
-} ValueKind;
+	const char *name;
+	Oid builtin_type; /* InvalidOid for an extension's type, which is known by its name */
+	Element element;
+	int preference;           /* without a column's name, the highest is searched */
+	const char *cast_through; /* SQL that makes it a type with a cast to facevec */
 
-/* Looks through domains, and replaces *typmod by the base type's. */
-extern ValueKind value_kind(Oid type, int32 *typmod);
+	/* What a type modifier declares; NULL if it cannot. */
+	int (*declared_dims)(int32 typmod);
+	Metric (*declared_metric)(int32 typmod);
+
+	/* Reads a plain value without copying it, if it can. NULL for a hash. */
+	const void *(*try_read)(const struct varlena *stored, int dims, float *scratch);
+	/* The cast to facevec, with its errors. The result is a copy. NULL for a hash. */
+	Facevec *(*convert)(Datum datum);
+} Storage;
+
+/* NULL if the type cannot be searched. Looks through domains, and updates *typmod to match. */
+extern const Storage *storage_of(Oid type, int32 *typmod);
+
+/* The names of all those types, for a hint. */
+extern char *storage_names(void);
 
 /*
- * The value of a datum: inside the datum, or in `scratch`, which has dims_bytes(dims). NULL if it
- * is not a plain list of `dims` finite numbers.
+ * The value of a datum: inside the datum, or in `scratch`, which has value_bytes(shape). NULL if it
+ * is not a plain list of that many finite numbers.
  */
-extern const void *value_try_read(ValueKind kind, int dims, Datum datum, void *scratch);
+extern const void *storage_try_read(const Storage *storage, Shape shape, Datum datum,
+                                    void *scratch);
 
 /* The same, with the errors that a cast to facevec and an operator would raise. */
-extern const void *value_read(ValueKind kind, int dims, Datum datum, void *scratch);
+extern const void *storage_read(const Storage *storage, Shape shape, Datum datum, void *scratch);
 
-/* The dimensions of a datum. */
-extern int value_dims(ValueKind kind, Datum datum);
+extern Shape storage_shape(const Storage *storage, Datum datum);
 
 /* face_distance(), or the Hamming distance. NaN stands for undefined. */
-extern double value_distance(Metric metric, const void *a, const void *b, int dims);
+extern double value_distance(Metric metric, const void *a, const void *b, Shape shape);
 
 /* False for a zero vector under cosine, which has no distance to anything. */
-extern bool value_has_distance(Metric metric, const void *value, int dims);
-
-static inline RowId
-row_id(BlockNumber block, OffsetNumber offset)
-{
-	return (RowId) block << 16 | offset;
-}
-
-static inline ItemPointerData
-row_tid(RowId row)
-{
-	ItemPointerData tid;
-
-	ItemPointerSet(&tid, (BlockNumber) (row >> 16), (OffsetNumber) row);
-	return tid;
-}
+extern bool value_has_distance(Metric metric, const void *value, Shape shape);
 
 #endif

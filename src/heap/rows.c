@@ -1,0 +1,354 @@
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/bufmgr.h"
+
+#include "compat.h"
+#include "heap/page.h"
+#include "heap/pins.h"
+#include "heap/rows.h"
+
+/* Pages pinned at once, so that their cache misses overlap. */
+#define FETCH_GROUP 16
+/* Whole tuples are prefetched this far ahead: any further, and they crowd the first-level cache. */
+#define PREFETCH_AHEAD 2
+/* A tuple with 512 dimensions. Past that the processor's own prefetching has caught on. */
+#define PREFETCH_BYTES 2304
+#define CACHE_LINE 64
+
+/* Turns a heap's tuples into rows. */
+typedef struct Decoder
+{
+	RowCursor cursor;
+	ScanSpec *spec;
+	void *scratch;
+	Row row;
+	NullableDatum outputs[MAX_OUTPUTS];
+} Decoder;
+
+/* Starting the server's own heap scan takes as long as searching thirty rows. */
+typedef struct PageCursor
+{
+	Decoder decoder;
+	int end_heap;
+	BufferAccessStrategy strategy;
+	BlockNumber next_block;
+	Buffer buffer; /* pinned */
+	PageVersions visible;
+	int next_version;
+} PageCursor;
+
+typedef struct RootCursor
+{
+	Decoder decoder;
+	const RowId *roots; /* from the pinned group on */
+	size_t left;
+	int pinned;
+	int next;
+	Buffer buffers[FETCH_GROUP];
+} RootCursor;
+
+static void
+decoder_init(Decoder *decoder, RowCursor cursor, ScanSpec *spec, int heap)
+{
+	decoder->cursor = cursor;
+	decoder->spec = spec;
+	decoder->scratch = NULL;
+	decoder->row = (Row){.heap = heap, .outputs = decoder->outputs};
+}
+
+static void
+decoder_free(Decoder *decoder)
+{
+	if (decoder->scratch)
+		pfree(decoder->scratch);
+	pfree(decoder);
+}
+
+static const Heap *
+current_heap(const Decoder *decoder)
+{
+	Assert(decoder->row.heap >= 0 && decoder->row.heap < decoder->spec->heap_count);
+	return &decoder->spec->heaps[decoder->row.heap];
+}
+
+static void
+name_row(void *argument)
+{
+	const Decoder *decoder = argument;
+
+	errcontext("searching the row first stored at (%u,%u) of relation \"%s\"",
+	           row_block(decoder->row.root), (OffsetNumber) decoder->row.root,
+	           RelationGetRelationName(current_heap(decoder)->table));
+}
+
+static const void *
+read_value(Decoder *decoder, Datum datum)
+{
+	ErrorContextCallback context = {error_context_stack, name_row, decoder};
+
+	error_context_stack = &context;
+	const void *value = spec_read_value(decoder->spec, datum, &decoder->scratch);
+
+	error_context_stack = context.previous;
+	return value;
+}
+
+/* Returns NULL if the predicate rejects the tuple, whose value is then not looked at. */
+static const Row *
+decode(Decoder *decoder, HeapTuple tuple, RowId root)
+{
+	ScanSpec *spec = decoder->spec;
+	const Heap *heap = current_heap(decoder);
+	TupleDesc columns = RelationGetDescr(heap->table);
+	bool null;
+
+	if (spec->predicate && !spec->predicate->passes(spec->predicate, heap, tuple))
+		return NULL;
+	for (int i = 0; i < spec->output_count; i++)
+		decoder->outputs[i].value = heap_getattr(tuple, heap->attnums[spec->outputs[i] - 1],
+		                                         columns, &decoder->outputs[i].isnull);
+
+	Datum datum = heap_getattr(tuple, heap->attnums[spec->attnum - 1], columns, &null);
+
+	decoder->row.root = root;
+	decoder->row.value = null || spec->skips_values ? NULL : read_value(decoder, datum);
+	return &decoder->row;
+}
+
+static bool
+read_next_page(PageCursor *cursor)
+{
+	Decoder *decoder = &cursor->decoder;
+
+	for (; decoder->row.heap < cursor->end_heap; decoder->row.heap++, cursor->next_block = 0)
+	{
+		const Heap *heap = current_heap(decoder);
+
+		if (cursor->next_block == 0)
+		{
+			pgstat_count_heap_scan(heap->table);
+			if (!cursor->strategy)
+				cursor->strategy = scan_strategy(heap->blocks);
+		}
+		if (cursor->next_block == heap->blocks)
+			continue;
+		if (BufferIsValid(cursor->buffer))
+			ReleaseBuffer(cursor->buffer);
+		cursor->buffer = ReadBufferExtended(heap->table, MAIN_FORKNUM, cursor->next_block++,
+		                                    RBM_NORMAL, cursor->strategy);
+		LockBuffer(cursor->buffer, BUFFER_LOCK_SHARE);
+		list_versions(heap->table, cursor->buffer, decoder->spec->snapshot, &cursor->visible);
+		LockBuffer(cursor->buffer, BUFFER_LOCK_UNLOCK);
+		cursor->next_version = 0;
+		return true;
+	}
+	return false;
+}
+
+static const Row *
+next_on_pages(RowCursor *base)
+{
+	PageCursor *cursor = (PageCursor *) base;
+	const Row *row = NULL;
+
+	while (!row)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (cursor->next_version < cursor->visible.count)
+		{
+			int i = cursor->next_version++;
+			HeapTupleData tuple = version_tuple(&cursor->visible, i);
+
+			pgstat_count_heap_getnext(current_heap(&cursor->decoder)->table);
+			row = decode(&cursor->decoder, &tuple,
+			             row_id(cursor->visible.block, cursor->visible.roots[i]));
+		}
+		else if (!read_next_page(cursor))
+			break;
+	}
+	return row;
+}
+
+static void
+close_pages(RowCursor *base)
+{
+	PageCursor *cursor = (PageCursor *) base;
+
+	if (BufferIsValid(cursor->buffer))
+		ReleaseBuffer(cursor->buffer);
+	if (cursor->strategy)
+		FreeAccessStrategy(cursor->strategy);
+	decoder_free(&cursor->decoder);
+}
+
+RowCursor *
+rows_open(ScanSpec *spec, int heap)
+{
+	Assert(heap == ALL_HEAPS || !spec->open_query);
+	if (spec->open_query)
+		return spec->open_query(spec, NULL);
+
+	PageCursor *cursor = palloc(sizeof *cursor);
+
+	decoder_init(&cursor->decoder, (RowCursor){next_on_pages, close_pages}, spec, Max(heap, 0));
+	cursor->end_heap = heap == ALL_HEAPS ? spec->heap_count : heap + 1;
+	cursor->strategy = NULL;
+	cursor->next_block = 0;
+	cursor->buffer = InvalidBuffer;
+	cursor->visible.count = cursor->next_version = 0;
+	return &cursor->decoder.cursor;
+}
+
+bool
+rows_have_value(ScanSpec *spec, int heap)
+{
+	RowCursor *cursor = rows_open(spec, heap);
+	const Row *row;
+
+	while ((row = rows_next(cursor)) && !row->value)
+		;
+	rows_close(cursor);
+	return row != NULL;
+}
+
+/*
+ * Reads the line pointer with no lock, which is harmless: it is only a hint. Unless it is inlined,
+ * GCC takes this for a function with no effect and drops the calls.
+ */
+static pg_attribute_always_inline void
+prefetch_tuple(const RootCursor *cursor, int i, bool whole)
+{
+	if (i >= cursor->pinned || !BufferIsValid(cursor->buffers[i]))
+		return;
+
+	/* Most candidates fail a predicate, and then little more than the header is read. */
+	size_t most = whole && !cursor->decoder.spec->predicate ? PREFETCH_BYTES : 2 * CACHE_LINE;
+	Page page = BufferGetPage(cursor->buffers[i]);
+	ItemIdData item = *PageGetItemId(page, (OffsetNumber) cursor->roots[i]);
+	const char *start = (const char *) page + item.lp_off;
+	const char *end = start + Min(item.lp_len, most);
+
+	for (start = (const char *) TYPEALIGN_DOWN(CACHE_LINE, start); start < end; start += CACHE_LINE)
+		__builtin_prefetch(start);
+}
+
+/* The version that the snapshot sees, if any. It stays in place while the buffer is pinned. */
+static bool
+find_visible(const ScanSpec *spec, const Heap *heap, Buffer buffer, RowId root, HeapTuple tuple)
+{
+	ItemPointerData tid = row_tid(root);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	bool found =
+		heap_hot_search_buffer(&tid, heap->table, buffer, spec->snapshot, tuple, NULL, true);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	return found;
+}
+
+static void
+release_group(RootCursor *cursor)
+{
+	for (int i = 0; i < cursor->pinned; i++)
+		if (BufferIsValid(cursor->buffers[i]))
+			ReleaseBuffer(cursor->buffers[i]);
+	cursor->roots += cursor->pinned;
+	cursor->left -= cursor->pinned;
+	cursor->pinned = cursor->next = 0;
+}
+
+static bool
+pin_next_group(RootCursor *cursor)
+{
+	release_group(cursor);
+	cursor->pinned = (int) Min(cursor->left, FETCH_GROUP);
+	pin_pages(current_heap(&cursor->decoder), cursor->roots, cursor->pinned, cursor->buffers);
+	for (int i = 0; i < cursor->pinned; i++)
+		prefetch_tuple(cursor, i, i < PREFETCH_AHEAD);
+	return cursor->pinned > 0;
+}
+
+static const Row *
+next_of_roots(RowCursor *base)
+{
+	RootCursor *cursor = (RootCursor *) base;
+	Decoder *decoder = &cursor->decoder;
+	const Row *row = NULL;
+
+	while (!row && (cursor->next < cursor->pinned || pin_next_group(cursor)))
+	{
+		int i = cursor->next++;
+		HeapTupleData tuple;
+
+		CHECK_FOR_INTERRUPTS();
+		prefetch_tuple(cursor, i + PREFETCH_AHEAD, true);
+		if (BufferIsValid(cursor->buffers[i]) &&
+		    find_visible(decoder->spec, current_heap(decoder), cursor->buffers[i], cursor->roots[i],
+		                 &tuple))
+			row = decode(decoder, &tuple, cursor->roots[i]);
+	}
+	return row;
+}
+
+static void
+close_roots(RowCursor *base)
+{
+	release_group((RootCursor *) base);
+	decoder_free((Decoder *) base);
+}
+
+RowCursor *
+rows_open_roots(ScanSpec *spec, int heap, const RowId *roots, size_t count)
+{
+	RootCursor *cursor = palloc(sizeof *cursor);
+
+	decoder_init(&cursor->decoder, (RowCursor){next_of_roots, close_roots}, spec, heap);
+	cursor->roots = roots;
+	cursor->left = count;
+	cursor->pinned = cursor->next = 0;
+	return &cursor->decoder.cursor;
+}
+
+Buffer
+row_pin(const ScanSpec *spec, int number, RowId root, HeapTuple tuple)
+{
+	const Heap *heap = &spec->heaps[number];
+	Buffer buffer;
+
+	pin_pages(heap, &root, 1, &buffer);
+	if (!BufferIsValid(buffer) || !find_visible(spec, heap, buffer, root, tuple))
+		elog(ERROR, "a row of \"%s\" vanished from its snapshot",
+		     RelationGetRelationName(heap->table));
+	return buffer;
+}
+
+Datum
+row_whole(const ScanSpec *spec, int number, RowId root, const NullableDatum *outputs)
+{
+	Assert(spec->whole_row);
+	if (spec->open_query)
+		return outputs[spec->output_count].value;
+
+	const Heap *heap = &spec->heaps[number];
+	TupleDesc columns = RelationGetDescr(spec->relation);
+	Datum *values = palloc(columns->natts * sizeof *values);
+	bool *nulls = palloc(columns->natts * sizeof *nulls);
+	HeapTupleData tuple;
+	Buffer buffer = row_pin(spec, number, root, &tuple);
+
+	for (int i = 0; i < columns->natts; i++)
+	{
+		nulls[i] = true;
+		if (!TupleDescAttr(columns, i)->attisdropped)
+			values[i] =
+				heap_getattr(&tuple, heap->attnums[i], RelationGetDescr(heap->table), &nulls[i]);
+	}
+
+	HeapTuple whole = heap_form_tuple(columns, values, nulls);
+
+	ReleaseBuffer(buffer);
+	return HeapTupleGetDatum(whole);
+}

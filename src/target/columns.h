@@ -1,0 +1,16 @@
+/* Finds a relation's columns for a user who names them, or leaves the choice to us. */
+#ifndef FACEVEC_TARGET_COLUMNS_H
+#define FACEVEC_TARGET_COLUMNS_H
+
+#include "utils/rel.h"
+
+/* InvalidAttrNumber if there is none of exactly this name. */
+extern AttrNumber find_column(Relation relation, const char *name);
+
+/* By its exact name, else as SQL would read the name. `argument` names it in the error. */
+extern AttrNumber named_column(Relation relation, const char *name, const char *argument);
+
+/* The column to search: this one, or for NULL the clear choice. */
+extern AttrNumber searched_column(Relation relation, const char *name, bool prefer_hash);
+
+#endif

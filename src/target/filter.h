@@ -1,0 +1,41 @@
+/* The `filter` argument: for each of some columns, the values that it may have. */
+#ifndef FACEVEC_TARGET_FILTER_H
+#define FACEVEC_TARGET_FILTER_H
+
+#include "utils/jsonb.h"
+
+#include "heap/spec.h"
+
+typedef struct Condition
+{
+	AttrNumber attnum; /* the relation's */
+	Oid type;          /* with domains removed */
+	Oid family;        /* of the btree operators that `order` follows */
+	bool allows_null;
+	int count;
+	Datum *values; /* sorted and distinct */
+	SortSupportData order;
+} Condition;
+
+typedef struct Filter
+{
+	Predicate predicate;
+	const ScanSpec *spec;
+	int count;
+	Condition conditions[FLEXIBLE_ARRAY_MEMBER];
+} Filter;
+
+/* NULL if it has no conditions. */
+extern Filter *filter_parse(const ScanSpec *spec, Jsonb *json);
+
+/* filter_estimate.c: Predicate.selectivity, by the heap's statistics. */
+extern double filter_selectivity(Predicate *predicate, const Heap *heap);
+
+/* filter_access.c: Predicate.narrow, by the heap's btree indexes. */
+extern RowId *filter_roots(Predicate *predicate, const Heap *heap, size_t limit, size_t *count);
+
+/* The OIDs of those partitions of `parent` that may hold a row that passes. `filter` may be NULL.
+ */
+extern List *filter_partitions(const Filter *filter, Relation parent);
+
+#endif

@@ -1,0 +1,44 @@
+#include "postgres.h"
+
+#include "utils/snapmgr.h"
+
+#include "privacy.h"
+#include "target/arguments.h"
+#include "heap/rows.h"
+#include "search/route.h"
+#include "target/target.h"
+
+SQL_FUNCTION(facevec_prewarm)
+{
+	Target *target = target_open(relation_argument(fcinfo, 0), text_argument(fcinfo, 1), false);
+	ScanSpec *spec = &target->spec;
+	uint64 pages = 0;
+	int cacheable = 0;
+
+	if (!engine_is_allowed())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		        errmsg("cannot load a cache while facevec.device is off"));
+	target_prepare_caches(target, GetActiveSnapshot());
+
+	for (int i = 0; i < spec->heap_count; i++)
+		cacheable += mirror_supports(spec->heaps[i].table);
+	if (cacheable == 0 && (spec->open_query || spec->heap_count > 0))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+		        errmsg("relation \"%s\" cannot be cached", RelationGetRelationName(spec->relation)),
+		        errdetail("Only permanent tables and materialized views have a cache."),
+		        errhint("It can be searched all the same."));
+
+	spec->open_query = NULL;
+	if (rows_find_dims(spec))
+		for (int i = 0; i < spec->heap_count; i++)
+		{
+			Mirror *mirror = route_mirror(spec, i, WHATEVER_THE_SIZE);
+
+			if (!mirror)
+				continue;
+			mirror_prewarm(mirror);
+			pages += mirror->pages_refreshed;
+		}
+	target_close(target);
+	PG_RETURN_INT64(pages);
+}

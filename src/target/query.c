@@ -1,0 +1,287 @@
+/*
+ * Every name in the query is quoted and qualified, and every value is a parameter. It orders by
+ * the operators, so an index under a view or on a foreign server can serve it.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/htup_details.h"
+#include "catalog/pg_operator.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "catalog.h"
+#include "compat.h"
+#include "target/filter.h"
+#include "target/query.h"
+#include "type/facevec.h"
+
+/* Enough that a fetch's own costs vanish, and few enough that wide rows fit in memory. */
+#define ROWS_PER_FETCH 64
+
+typedef struct Statement
+{
+	const ScanSpec *spec;
+	StringInfoData text;
+	int count; /* of parameters */
+	Oid *types;
+	Datum *parameters;
+} Statement;
+
+typedef struct QueryCursor
+{
+	RowCursor cursor;
+	ScanSpec *spec;
+	bool is_ordered;
+	double max_distance;
+	Portal portal; /* NULL if the query has been run to its end */
+
+	MemoryContext fetched;
+	TupleDesc columns;
+	HeapTuple *tuples;
+	uint64 count;
+	uint64 next;
+
+	RowId rows_read;
+	void *scratch;
+	Row row;
+	NullableDatum outputs[MAX_OUTPUTS + 1];
+} QueryCursor;
+
+static const char *
+quoted_column(const ScanSpec *spec, AttrNumber attnum)
+{
+	return psprintf("t.%s", quote_identifier(NameStr(spec_attribute(spec, attnum)->attname)));
+}
+
+static const char *
+quoted_schema(Oid schema)
+{
+	return quote_identifier(get_namespace_name(schema));
+}
+
+static int
+add_parameter(Statement *statement, Oid type, Datum value)
+{
+	statement->types[statement->count] = type;
+	statement->parameters[statement->count] = value;
+	return ++statement->count;
+}
+
+static char *
+equality_operator(Oid type)
+{
+	Oid equals = lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
+	HeapTuple tuple = SearchSysCache1(OPEROID, ObjectIdGetDatum(equals));
+
+	if (!tuple)
+		elog(ERROR, "cache lookup failed for operator %u", equals);
+
+	Form_pg_operator form = (Form_pg_operator) GETSTRUCT(tuple);
+	char *name =
+		psprintf("OPERATOR(%s.%s)", quoted_schema(form->oprnamespace), NameStr(form->oprname));
+
+	ReleaseSysCache(tuple);
+	return name;
+}
+
+static void
+append_condition(Statement *statement, const Condition *condition)
+{
+	const char *column = quoted_column(statement->spec, condition->attnum);
+	const char *equals = equality_operator(condition->type);
+	Oid array_type = get_array_type(condition->type);
+	StringInfo text = &statement->text;
+
+	/* Without the cast, anyone's operator for a domain in the same schema would be preferred. */
+	if (spec_attribute(statement->spec, condition->attnum)->atttypid != condition->type)
+		column =
+			psprintf("%s::%s", column,
+		             format_type_extended(condition->type, -1,
+		                                  FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+	appendStringInfoString(text, " AND (false");
+	if (condition->allows_null)
+		appendStringInfo(text, " OR %s IS NOT DISTINCT FROM NULL", column);
+	if (condition->count > 1 && OidIsValid(array_type))
+	{
+		TypeCacheEntry *type = lookup_type_cache(condition->type, 0);
+		ArrayType *array = construct_array(condition->values, condition->count, condition->type,
+		                                   type->typlen, type->typbyval, type->typalign);
+
+		appendStringInfo(text, " OR %s %s ANY ($%d)", column, equals,
+		                 add_parameter(statement, array_type, PointerGetDatum(array)));
+	}
+	else
+		for (int i = 0; i < condition->count; i++)
+			appendStringInfo(text, " OR %s %s $%d", column, equals,
+			                 add_parameter(statement, condition->type, condition->values[i]));
+	appendStringInfoChar(text, ')');
+}
+
+static char *
+distance_expression(Statement *statement, const Ordering *ordering)
+{
+	const ScanSpec *spec = statement->spec;
+	bool is_hash = spec->shape.element == ELEMENT_HASH;
+	Oid type = extension_type(is_hash ? "facehash" : "facevec");
+	const char *schema = quoted_schema(extension_schema());
+	char *value = psprintf("%s%s::%s", quoted_column(spec, spec->attnum),
+	                       spec->storage->cast_through, format_type_be_qualified(type));
+	Facevec *vector = is_hash ? NULL : facevec_new(spec->shape.dims);
+
+	if (vector)
+		memcpy(vector->values, ordering->probe, value_bytes(spec->shape));
+
+	int probe = add_parameter(statement, type,
+	                          vector ? PointerGetDatum(vector)
+	                                 : UInt64GetDatum(*(const uint64 *) ordering->probe));
+
+	if (ordering->metric == METRIC_SCORE)
+		return psprintf("%s.face_score(%s, $%d)", schema, value, probe);
+	return psprintf("(%s OPERATOR(%s.%s) $%d)", value, schema,
+	                ordering->metric == METRIC_COSINE ? "<=>"
+	                : ordering->metric == METRIC_IP   ? "<#>"
+	                                                  : "<->",
+	                probe);
+}
+
+/* The first column is the value or, with an ordering, the distance. The outputs follow. */
+static Statement
+write_statement(const ScanSpec *spec, const Ordering *ordering)
+{
+	const Filter *filter = (const Filter *) spec->predicate;
+	Relation relation = spec->relation;
+	Statement statement = {spec};
+	StringInfo text = &statement.text;
+	size_t most_parameters = 2;
+
+	for (int i = 0; filter && i < filter->count; i++)
+		most_parameters += filter->conditions[i].count;
+	statement.types = palloc(most_parameters * sizeof(Oid));
+	statement.parameters = palloc(most_parameters * sizeof(Datum));
+
+	const char *first = ordering             ? distance_expression(&statement, ordering)
+	                    : spec->skips_values ? "NULL"
+	                                         : quoted_column(spec, spec->attnum);
+
+	initStringInfo(text);
+	appendStringInfo(text, "SELECT %s", first);
+	for (int i = 0; i < spec->output_count; i++)
+		appendStringInfo(text, ", %s", quoted_column(spec, spec->outputs[i]));
+	if (spec->whole_row)
+		appendStringInfo(text, ", CAST(t.* AS %s)",
+		                 format_type_be_qualified(relation->rd_rel->reltype));
+	appendStringInfo(text, " FROM %s.%s t WHERE true",
+	                 quoted_schema(RelationGetNamespace(relation)),
+	                 quote_identifier(RelationGetRelationName(relation)));
+	for (int i = 0; filter && i < filter->count; i++)
+		append_condition(&statement, &filter->conditions[i]);
+	if (ordering)
+		appendStringInfoString(text, " ORDER BY 1");
+	if (ordering && ordering->limit != WANT_ALL)
+		appendStringInfo(text, " LIMIT " UINT64_FORMAT, ordering->limit);
+	return statement;
+}
+
+/* Keeps what the last SPI call returned past the end of the connection. */
+static void
+keep_result(QueryCursor *query)
+{
+	MemoryContextReset(query->fetched);
+
+	MemoryContext spi = MemoryContextSwitchTo(query->fetched);
+
+	query->columns = CreateTupleDescCopy(SPI_tuptable->tupdesc);
+	query->count = SPI_tuptable->numvals;
+	query->next = 0;
+	query->tuples = palloc(query->count * sizeof(HeapTuple));
+	for (uint64 i = 0; i < query->count; i++)
+		query->tuples[i] = heap_copytuple(SPI_tuptable->vals[i]);
+	MemoryContextSwitchTo(spi);
+}
+
+static const Row *
+next_row(RowCursor *cursor)
+{
+	QueryCursor *query = (QueryCursor *) cursor;
+	bool null;
+
+	CHECK_FOR_INTERRUPTS();
+	if (query->next == query->count && query->portal)
+	{
+		SPI_connect();
+		SPI_cursor_fetch(query->portal, true, ROWS_PER_FETCH);
+		keep_result(query);
+		SPI_finish();
+	}
+	if (query->next == query->count)
+		return NULL;
+
+	HeapTuple tuple = query->tuples[query->next++];
+	Datum first = heap_getattr(tuple, 1, query->columns, &null);
+
+	for (int i = 0; i < query->columns->natts - 1; i++)
+		query->outputs[i].value =
+			heap_getattr(tuple, i + 2, query->columns, &query->outputs[i].isnull);
+	query->row = (Row){.root = query->rows_read++, .outputs = query->outputs};
+	if (query->is_ordered)
+	{
+		query->row.distance = null ? NAN : DatumGetFloat8(first);
+		return query->row.distance <= query->max_distance ? &query->row : NULL;
+	}
+	if (!null)
+		query->row.value = spec_read_value(query->spec, first, &query->scratch);
+	return &query->row;
+}
+
+static void
+close_query(RowCursor *cursor)
+{
+	QueryCursor *query = (QueryCursor *) cursor;
+
+	if (query->portal)
+		SPI_cursor_close(query->portal);
+	if (query->scratch)
+		pfree(query->scratch);
+	MemoryContextDelete(query->fetched);
+	pfree(query);
+}
+
+/* A query with a LIMIT is run to its end, since a cursor would keep it from parallel workers. */
+RowCursor *
+open_query(ScanSpec *spec, const Ordering *ordering)
+{
+	QueryCursor *query = palloc(sizeof *query);
+
+	*query = (QueryCursor){.cursor = {next_row, close_query},
+	                       .spec = spec,
+	                       .is_ordered = ordering != NULL,
+	                       .max_distance = ordering ? ordering->max_distance : INFINITY};
+	query->fetched =
+		AllocSetContextCreate(CurrentMemoryContext, "facevec query", ALLOCSET_DEFAULT_SIZES);
+	SPI_connect();
+
+	Statement statement = write_statement(spec, ordering);
+
+	PushActiveSnapshot(spec->snapshot);
+	if (!ordering || ordering->limit == WANT_ALL)
+		query->portal =
+			SPI_cursor_open_with_args(NULL, statement.text.data, statement.count, statement.types,
+		                              statement.parameters, NULL, true, CURSOR_OPT_NO_SCROLL);
+	else if (SPI_execute_with_args(statement.text.data, statement.count, statement.types,
+	                               statement.parameters, NULL, true, 0) == SPI_OK_SELECT)
+		keep_result(query);
+	else
+		elog(ERROR, "search query failed");
+	PopActiveSnapshot();
+	SPI_finish();
+	return &query->cursor;
+}
