@@ -7,6 +7,7 @@
 #include "admin/prewarm.h"
 #include "privacy.h"
 #include "settings.h"
+#include "type/statistics.h"
 
 PG_MODULE_MAGIC;
 
@@ -17,6 +18,7 @@ _PG_init(void)
 {
 	define_settings();
 	install_log_filter();
+	install_statistics_guard();
 	install_demand_hook();
 	prewarm_at_server_start();
 }

@@ -26,10 +26,6 @@ CREATE TYPE facevec (
 );
 COMMENT ON TYPE facevec IS 'face embedding: 1 to 16000 finite float32 values';
 
--- ANALYZE would keep the elements of a facevec[] column, and ALTER TYPE refuses array types.
-UPDATE pg_catalog.pg_type SET typanalyze = 'facevec_typanalyze'::regproc
- WHERE oid = 'facevec[]'::regtype;
-
 CREATE FUNCTION facevec_typmod_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 CREATE FUNCTION facevec_apply_typmod(facevec, integer, boolean) RETURNS facevec

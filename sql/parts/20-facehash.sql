@@ -17,10 +17,6 @@ CREATE TYPE facehash (
 );
 COMMENT ON TYPE facehash IS '64-bit perceptual hash of an image';
 
--- As for facevec[].
-UPDATE pg_catalog.pg_type SET typanalyze = 'facevec_typanalyze'::regproc
- WHERE oid = 'facehash[]'::regtype;
-
 CREATE FUNCTION facehash_from_bit(bit) RETURNS facehash
     AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 CREATE FUNCTION facehash_to_bit(facehash) RETURNS bit

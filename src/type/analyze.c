@@ -6,6 +6,7 @@
 #include "compat.h"
 #include "privacy.h"
 
+/* Gives the share of NULLs to about 1 %. The server's default sample is ten times as large. */
 #define SAMPLE_ROWS 3000
 
 static void
