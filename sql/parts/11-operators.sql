@@ -5,7 +5,7 @@ CREATE FUNCTION face_score(a facevec, b facevec) RETURNS float8
 COMMENT ON FUNCTION face_score IS '2 - 2 a.b';
 CREATE FUNCTION face_similarity(a facevec, b facevec) RETURNS float8
     AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION face_similarity IS 'cosine; NULL with a zero vector';
+COMMENT ON FUNCTION face_similarity IS 'cosine; -1 with a zero vector';
 CREATE FUNCTION face_dims(facevec) RETURNS integer
     AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION face_dims IS 'number of dimensions';

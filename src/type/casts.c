@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/json.h"
 #include "utils/jsonb.h"
 #include "utils/numeric.h"
 
@@ -15,11 +16,17 @@
 #include "privacy.h"
 #include "type/facevec.h"
 
+static char *
+numeric_text(Datum number)
+{
+	return DatumGetCString(DirectFunctionCall1(numeric_out, number));
+}
+
 /* Through text: numeric_float4 would put a value that is out of range in its message. */
 static float
 numeric_to_float(Datum number)
 {
-	char *text = DatumGetCString(DirectFunctionCall1(numeric_out, number));
+	char *text = numeric_text(number);
 	float value;
 
 	if (!read_number(text, &value))
@@ -138,15 +145,58 @@ SQL_FUNCTION(facevec_to_jsonb)
 	return DirectFunctionCall1(jsonb_in, DirectFunctionCall1(facevec_out, PG_GETARG_DATUM(0)));
 }
 
+static void
+check_jsonb_size(size_t bytes)
+{
+	if (bytes > MAX_VECTOR_TEXT_MB << 20)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		        errmsg("jsonb of a facevec cannot be larger than %d MB", MAX_VECTOR_TEXT_MB));
+}
+
+/* Unlike JsonbToCString, stops at the limit: a number of ten bytes can print as 131,072 digits. */
+static char *
+print_jsonb(Jsonb *json)
+{
+	static const char *const marks[] = {[WJB_BEGIN_ARRAY] = "[",
+	                                    [WJB_END_ARRAY] = "]",
+	                                    [WJB_BEGIN_OBJECT] = "{",
+	                                    [WJB_END_OBJECT] = "}"};
+	JsonbIterator *iterator = JsonbIteratorInit(&json->root);
+	JsonbIteratorToken token;
+	JsonbValue value;
+	StringInfoData text;
+	bool after_item = false;
+
+	initStringInfo(&text);
+	while ((token = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE)
+	{
+		bool closes = token == WJB_END_ARRAY || token == WJB_END_OBJECT;
+
+		if (after_item && !closes)
+			appendStringInfoChar(&text, ',');
+		after_item = closes || token == WJB_ELEM || token == WJB_VALUE;
+		if (token >= WJB_BEGIN_ARRAY)
+			appendStringInfoString(&text, marks[token]);
+		else if (value.type == jbvNumeric)
+			appendStringInfoString(&text, numeric_text(NumericGetDatum(value.val.numeric)));
+		else if (value.type == jbvString)
+			escape_json(&text, pnstrdup(value.val.string.val, value.val.string.len));
+		else
+			appendStringInfoString(&text, value.type == jbvNull ? "null" : "boolean");
+		if (token == WJB_KEY)
+			appendStringInfoChar(&text, ':');
+		check_jsonb_size(text.len);
+	}
+	return text.data;
+}
+
 /* Through text, so a batch of one, quoted numbers and a vector in a string are read too. */
 SQL_FUNCTION(facevec_from_jsonb)
 {
 	Jsonb *json = PG_GETARG_JSONB_P(0);
 	JsonbValue scalar;
 
-	if (VARSIZE(json) > MAX_VECTOR_TEXT_MB << 20)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		        errmsg("jsonb of a facevec cannot be larger than %d MB", MAX_VECTOR_TEXT_MB));
+	check_jsonb_size(VARSIZE(json));
 	if (JB_ROOT_IS_SCALAR(json) && JsonbExtractScalar(&json->root, &scalar))
 	{
 		if (scalar.type == jbvNull)
@@ -155,5 +205,5 @@ SQL_FUNCTION(facevec_from_jsonb)
 			PG_RETURN_POINTER(
 				facevec_from_text(pnstrdup(scalar.val.string.val, scalar.val.string.len)));
 	}
-	PG_RETURN_POINTER(facevec_from_text(JsonbToCString(NULL, &json->root, VARSIZE(json))));
+	PG_RETURN_POINTER(facevec_from_text(print_jsonb(json)));
 }

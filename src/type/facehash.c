@@ -32,13 +32,12 @@ SQL_FUNCTION(facehash_in)
 	bool right_length = digits == HASH_DIGITS || (is_number && digits > 0 && digits < HASH_DIGITS);
 
 	if (!only_digits || !right_length)
-		ereport(ERROR,
-		        (errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
-		         errmsg("invalid input syntax for type facehash"),
-		         only_digits
-		             ? errdetail("A hash has %d hexadecimal digits, not %zu.", HASH_DIGITS, digits)
-		             : errdetail("The input holds a character that is not a hexadecimal digit."),
-		         errhint("Cast a decimal number through bigint, and bits through bit(64).")));
+		ereturn(fcinfo->context, (Datum) 0, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+		        errmsg("invalid input syntax for type facehash"),
+		        only_digits
+		            ? errdetail("A hash has %d hexadecimal digits, not %zu.", HASH_DIGITS, digits)
+		            : errdetail("The input holds a character that is not a hexadecimal digit."),
+		        errhint("Cast a decimal number through bigint, and bits through bit(64)."));
 	PG_RETURN_FACEHASH(strtoull(text, NULL, 16));
 }
 

@@ -26,6 +26,8 @@ static const char *const metric_names[] = {
 Facevec *
 facevec_new(int dims)
 {
+	Assert(dims >= 1 && dims <= FACEVEC_MAX_DIMS);
+
 	Facevec *vector = palloc0(FACEVEC_SIZE(dims));
 
 	SET_VARSIZE(vector, FACEVEC_SIZE(dims));
@@ -106,6 +108,7 @@ metric_from_name(const char *name)
 const char *
 metric_name(Metric metric)
 {
+	Assert(metric < lengthof(metric_names));
 	return metric_names[metric];
 }
 
@@ -118,7 +121,10 @@ typmod_dims(int32 typmod)
 Metric
 typmod_metric(int32 typmod)
 {
-	return typmod < 0 ? METRIC_NONE : (Metric) (typmod >> TYPMOD_METRIC_SHIFT);
+	int metric = typmod >> TYPMOD_METRIC_SHIFT;
+
+	/* A direct call of facevec_apply_typmod can give a new table's column any modifier. */
+	return typmod < 0 || metric > METRIC_SCORE ? METRIC_NONE : (Metric) metric;
 }
 
 static int
@@ -161,7 +167,7 @@ SQL_FUNCTION(facevec_typmod_out)
 	int32 typmod = PG_GETARG_INT32(0);
 	Metric metric = typmod_metric(typmod);
 
-	if (metric == METRIC_NONE || metric >= METRIC_HAMMING)
+	if (metric == METRIC_NONE)
 		PG_RETURN_CSTRING(psprintf("(%d)", typmod_dims(typmod)));
 	PG_RETURN_CSTRING(psprintf("(%d,%s)", typmod_dims(typmod), metric_name(metric)));
 }

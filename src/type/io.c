@@ -49,7 +49,7 @@ static const struct
                              "The element at position %d is empty.",
                              "Look for a missing cell or a spare separator."},
 	[PARSE_NOT_A_NUMBER] = {SYNTAX, INVALID "not a number", "Element %d is not a decimal number.",
-                            EXAMPLE},
+                            EXAMPLE " Leave out any heading, comment or unit."},
 	[PARSE_SHORTENED] =
 		{SYNTAX, INVALID "array was shortened when printed",
          "NumPy, PyTorch and others print \"...\" in place of the middle of a long array.",
@@ -62,6 +62,10 @@ static const struct
 	[PARSE_MIXED_SEPARATORS] = {SYNTAX, INVALID "mixed separators or a decimal comma",
                                 "The separator before element %d differs from the earlier ones.",
                                 "Write decimals with a point, and keep to one separator."},
+	[PARSE_DECIMAL_COMMAS] =
+		{SYNTAX, INVALID "decimal commas",
+         "A comma within a number cannot be told from one between numbers.",
+         "Write decimals with a point, and whole numbers without leading zeros."},
 	[PARSE_MISSING_BRACKET] = {SYNTAX, INVALID "missing closing bracket", NULL, CUT_OFF},
 	[PARSE_MISSING_QUOTE] = {SYNTAX, INVALID "missing closing quote", NULL, CUT_OFF},
 	[PARSE_STRAY_BRACKET] = {SYNTAX, INVALID "missing opening bracket", NULL, CUT_OFF},

@@ -9,22 +9,19 @@
 #include "privacy.h"
 #include "type/facevec.h"
 
-/* Undefined is NULL: PostgreSQL's NaN is larger than every number, so it would pass thresholds. */
-static Datum
-return_defined(FunctionCallInfo fcinfo, double value)
-{
-	if (isnan(value))
-		PG_RETURN_NULL();
-	PG_RETURN_FLOAT8(value);
-}
-
 static Datum
 return_distance(FunctionCallInfo fcinfo, Metric metric, const Facevec *a)
 {
 	Facevec *b = PG_GETARG_FACEVEC(1);
 
 	check_same_dims(a->dims, b->dims);
-	return return_defined(fcinfo, face_distance(metric, a->values, b->values, a->dims));
+
+	double distance = face_distance(metric, a->values, b->values, a->dims);
+
+	/* PostgreSQL's NaN is larger than every number, so 1 - NaN would pass any threshold. */
+	if (isnan(distance))
+		PG_RETURN_NULL();
+	PG_RETURN_FLOAT8(distance);
 }
 
 #define DISTANCE_FUNCTION(name, metric, read_left)                                                 \
@@ -46,7 +43,11 @@ SQL_FUNCTION(face_similarity)
 	Facevec *a = PG_GETARG_FACEVEC(0), *b = PG_GETARG_FACEVEC(1);
 
 	check_same_dims(a->dims, b->dims);
-	return return_defined(fcinfo, face_cosine(a->values, b->values, a->dims));
+
+	double cosine = face_cosine(a->values, b->values, a->dims);
+
+	/* A zero vector is the worst match. NULL would come first in ORDER BY ... DESC. */
+	PG_RETURN_FLOAT8(isnan(cosine) ? -1 : cosine);
 }
 
 SQL_FUNCTION(face_dims)

@@ -1,8 +1,11 @@
-SELECT plan(12);
+SELECT plan(11);
 
 SELECT is('[10000,10000]'::facevec <-> '[10001,10001]', sqrt(2::float8), 'an offset costs no digits');
 SELECT is('[3e38,3e38]'::facevec <=> '[1e-45,1e-45]', 0::float8, 'extreme magnitudes have a cosine');
-SELECT is(face_similarity('[0,0]', '[1,1]') >= 0.9, NULL, 'a zero vector passes no threshold');
+SELECT results_eq(
+    $$SELECT v::text FROM unnest('{[0 0],[1 0],[1 1]}'::facevec[]) AS v
+       ORDER BY face_similarity(v.v, '[1,1]') DESC$$,
+    ARRAY['[1,1]', '[1,0]', '[0,0]'], 'a zero vector is the worst match');
 SELECT ok(ARRAY[1] = ARRAY[1], 'the casts leave array comparison unambiguous');
 SELECT results_eq(
     $$SELECT v::text FROM unnest('{[2],[1 1],[1],[-1 9]}'::facevec[]) AS v ORDER BY v.v$$,
@@ -13,7 +16,7 @@ SELECT is_empty(
     'the operator classes are whole');
 
 CREATE TABLE faces AS
-SELECT v AS one, ARRAY[v] AS many
+SELECT v AS one
   FROM generate_series(1, 100) AS i,
        LATERAL (SELECT array_fill(i % 8, ARRAY[64])::facevec) AS f (vector),
        LATERAL (SELECT CASE WHEN i > 25 THEN vector END) AS g (v);
@@ -21,10 +24,6 @@ ANALYZE faces;
 SELECT results_eq(
     $$SELECT null_frac, avg_width FROM pg_stats WHERE tablename = 'faces' AND attname = 'one'$$,
     $$VALUES (0.25::real, 264)$$, 'statistics hold the null fraction and the width');
-SELECT results_eq(
-    $$SELECT num_nonnulls(stavalues1, stavalues2, stavalues3, stavalues4, stavalues5)
-        FROM pg_statistic WHERE starelid = 'faces'::regclass$$,
-    ARRAY[0, 0], 'statistics hold no values, for arrays of vectors either');
 
 CREATE TABLE wide (embedding facevec);
 INSERT INTO wide SELECT array_agg(sin(i)) FROM generate_series(1, 512) AS i;

@@ -17,7 +17,11 @@ SPELLINGS = [
     "(1.0, 2.5, -3.0)",
     "1,2.5,-3",
     "1;2.5;-3",
-    "1,2.5,-3,\n",
+    '{"0":1,"1":2.5,"2":-3}',
+    '{\n  "2": -3,\n  "0": 1,\n  "1": 2.5\n}',
+    r'"{\"0\":1,\"1\":2.5,\"2\":-3}"',
+    '[{"0":1,"1":2.5,"2":-3}]',
+    "\t1,2.5,-3\t",
     "1; 2.5; -3",
     "[1; 2.5; -3];",
     "1\t2.5\t-3\r\n",
@@ -70,7 +74,13 @@ FAULTS = {
     ("22000", "NaN"): ["[NaN,1]", "1 -nan", "[np.float32(nan)]", "[np.nan]", '["NaN"]'],
     ("22000", "infinite"): ["[1,inf]", "[-Infinity]"],
     ("22003", "out of range"): ["[1e39]", "[1,2,3,-3.5e38]", "1e99999999999999999999"],
-    ("22P02", "Element 2 is null"): ["[1,null]", "{1,NULL}", "[1, None]", "c(1, NA)"],
+    ("22P02", "Element 2 is null"): [
+        "[1,null]",
+        "{1,NULL}",
+        "[1, None]",
+        "c(1, NA)",
+        '{"0":1,"1":null}',
+    ],
     ("22P02", "position 2 is empty"): [
         "[1,,2]",
         "1;;2",
@@ -79,10 +89,21 @@ FAULTS = {
         "1\n\n2",
         "[1,]",
         '"1",""',
+        '{"0":1,"2":3}',
     ],
-    ("22P02", "position 1 is empty"): ["[,1]", ",1"],
+    ("22P02", "position 1 is empty"): ["[,1]", ",1", "\t1\t2", '{"1":1}'],
+    ("22P02", "position 3 is empty"): ["0.125,-0.5,", "1;2;\r\n", '"1,2,"', "1\t2\t", "1\t2\t\n"],
+    ("22P02", ": decimal commas"): [
+        "[0,125,-0,0512]",
+        "0,0512",
+        "{-1,5E-05,0,03}",
+        "[0,125, -0,512]",
+        '"0,125","-0,512"',
+        "np.array([0,125,-0,0512])",
+    ],
     ("22P02", "Element 2 is not a"): ["[1,2x]", "[1,a]", "1,2.5.3", "[1,2-3]", "[1,2e]", "1,-"],
     ("22P02", "Element 1 is not a"): ["zeros(3)", "Float32Array(3)", "0x10", "[1_000]"],
+    ("22P02", "Element 3 is not a"): ["c(1, 2, z=3)"],
     ("22P02", "shortened"): [
         "[0.1 0.2 ... 0.9]",
         "[0.1, \u2026]",
@@ -104,9 +125,15 @@ FAULTS = {
     ("22P02", "missing closing quote"): ['"[1,2]'],
     ("22P02", "missing opening bracket"): ["1,2]", "[1,2]]"],
     ("22P02", "text after"): ["[1,2]x", "[1] 0.1 0.2"],
-    ("22P02", "an object"): ['{"embedding": [1,2]}', "[{'embedding': [1,2]}]"],
+    ("22P02", "an object"): [
+        '{"embedding": [1,2]}',
+        "[{'embedding': [1,2]}]",
+        '{"0":1,"0":2}',
+        '{"0":1,"x":2}',
+        '{"0":[1]}',
+    ],
     ("22P02", "too deeply"): ["[" * 100_000],
-    ("54000", "more than 16000"): ["1," * 16_000 + "1"],
+    ("54000", "more than 16000"): ["1," * 16_000 + "1", '{"99999999999999999999":1}'],
     ("54000", "longer than 4 MB"): ["1" + " " * (4 << 20)],
 }
 
@@ -131,6 +158,28 @@ def test_spellings_give_the_same_vector(db):
         assert parse(db, text) == "[1,2.5,-3]", text
     for text in ["7", "[7]", "(7,)", "tensor(7.)"]:
         assert parse(db, text) == "[7]", text
+
+
+def test_whole_numbers_are_not_taken_for_decimal_commas(db):
+    for text in ["[0,125,-0,512]", "[1,2,-3,4]", "[1,2, 3]", "[10, 20, 0, 100]", "[0,0,0,0]"]:
+        assert parse(db, text) == text.replace(" ", "")
+    random = np.random.default_rng(5)
+    for _ in range(200):
+        numbers = random.choice(["0", "-0", "5", "-512", "1e-05", "2e+09"], random.integers(1, 7))
+        printed = parse(db, " ".join(numbers))
+        assert parse(db, printed) == printed
+
+
+def test_typed_array_in_any_key_order(db):
+    values = np.random.default_rng(4).standard_normal(128).astype(np.float32).tolist()
+    text = json.dumps({str(i): value for i, value in enumerate(values)}, sort_keys=True)
+    query = "SELECT t::facevec::text, t::jsonb::facevec::text FROM CAST(%s AS text) AS t"
+    assert db.execute(query, [text]).fetchone() == (parse(db, str(values)),) * 2
+
+
+def test_jsonb_that_prints_as_gigabytes_is_refused(db):
+    with pytest.raises(psycopg.errors.ProgramLimitExceeded, match="4 MB"):
+        db.execute("SELECT %s::jsonb::facevec", ["[" + "1e130000," * 20_000 + "1]"])
 
 
 def test_faults_are_named(db):
@@ -207,3 +256,4 @@ def test_errors_are_soft(db):
         pytest.skip("soft errors came with PostgreSQL 16")
     query = "SELECT pg_input_is_valid(t, 'facevec(2)') FROM unnest('{1 2,1 x,1}'::text[]) t"
     assert db.execute(query).fetchall() == [(True,), (False,), (False,)]
+    assert db.execute("SELECT pg_input_is_valid('x', 'facehash')").fetchone() == (False,)

@@ -55,6 +55,13 @@ def test_aggregates_equal_numpy(db, workers):
     np.testing.assert_allclose(floats(db, query), expected, rtol=2e-7)
 
 
+def test_forged_modifier_declares_no_metric(db):
+    db.execute("CREATE TABLE source AS SELECT '[1,2]'::facevec(2) AS v")
+    forged = "facevec_apply_typmod(v, 2000 << 16 | 2, true)"
+    db.execute(f"CREATE TABLE t AS SELECT 1 id, {forged} FROM source")
+    assert db.execute("SELECT distance FROM face_topk('t', '[2,4]')").fetchall() == [(0,)]
+
+
 def test_from_bytes_equals_numpy(db):
     values = np.random.default_rng(3).uniform(0, 127, 100)
     query = "SELECT face_from_bytes(%s, %s)::real[]"

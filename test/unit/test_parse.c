@@ -21,6 +21,8 @@ static const char *const spellings[] = {
 	"3\r\n",
 	"\"[\\\"1\\\", '2',\\n]\"",
 	"[0:1]={1;2}",
+	"{\"1\":2, \"0\":1e3}",
+	"[0,5, -1,05]",
 	"Parameter containing:\ntensor([[1., 2.]], device='cuda:0', shape=(1, 2))",
 	"<tf.Tensor: numpy=array([1. 2.], dtype=float32)>",
 	"Float32Array(2) [np.float32(1.0f), nan]",

@@ -1,18 +1,24 @@
 #include "common/text/number.h"
 
 #include <float.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* The most digits that always fit in a uint64_t. */
+#define QUICK_DIGITS 19
+/* With that many digits, a power outside these gives no normal float. */
 #define MIN_POWER (-56)
 #define MAX_POWER 38
 /* Any larger exponent gives zero or infinity, however many digits stand before it. */
 #define EXPONENT_CAP 100000000
 /* A number halfway between two floats has fewer significant digits than this. */
 #define DECIDING_DIGITS 120
+/* The 29 bits of a double that a float drops, and how near to one half they may come. */
+#define DROPPED_BITS 0x1FFFFFFF
+#define DROPPED_HALF 0x10000000
+#define TIE_MARGIN 8
 
 static const double powers_of_ten[MAX_POWER - MIN_POWER + 1] = {
 	1e-56, 1e-55, 1e-54, 1e-53, 1e-52, 1e-51, 1e-50, 1e-49, 1e-48, 1e-47, 1e-46, 1e-45,
@@ -24,13 +30,7 @@ static const double powers_of_ten[MAX_POWER - MIN_POWER + 1] = {
 	1e16,  1e17,  1e18,  1e19,  1e20,  1e21,  1e22,  1e23,  1e24,  1e25,  1e26,  1e27,
 	1e28,  1e29,  1e30,  1e31,  1e32,  1e33,  1e34,  1e35,  1e36,  1e37,  1e38};
 
-static inline bool
-is_digit(char c)
-{
-	return c >= '0' && c <= '9';
-}
-
-int
+bool
 skip_sign(const char **text)
 {
 	const char *at = *text;
@@ -87,6 +87,7 @@ round_exactly(const char *at, const char *end, int exponent)
 			exponent++;
 		}
 	}
+	/* One more digit, 1 if anything was dropped, keeps a near tie on its right side. */
 	snprintf(text + length, sizeof(text) - length, "%de%d", dropped, exponent - 1);
 	return strtof(text, NULL);
 }
@@ -108,14 +109,14 @@ round_quickly(uint64_t digits, int exponent, float *value)
 		return false;
 	memcpy(&bits, &product, sizeof(bits));
 	*value = (float) product;
-	return (bits & 0x1FFFFFFF) - (0x10000000 - 8) > 16;
+	return (bits & DROPPED_BITS) - (DROPPED_HALF - TIE_MARGIN) > 2 * (uint64_t) TIE_MARGIN;
 }
 
 const char *
 read_number(const char *text, float *value)
 {
 	static const float signs[] = {1, -1}; /* a branch would be mispredicted half of the time */
-	int negative = skip_sign(&text);
+	bool negative = skip_sign(&text);
 	const char *at = text;
 	uint64_t digits = 0;
 	int exponent = 0;
@@ -140,8 +141,7 @@ read_number(const char *text, float *value)
 
 	const char *end = read_exponent(at, &exponent);
 
-	/* More than 19 digits have wrapped around. */
-	if (count - below_one > 19 || !round_quickly(digits, exponent, value))
+	if (count - below_one > QUICK_DIGITS || !round_quickly(digits, exponent, value))
 		*value = round_exactly(text, at, exponent);
 	*value *= signs[negative];
 	return end;

@@ -5,6 +5,7 @@
  *     sequence = item { separator item }
  *     item     = number | bracket sequence bracket | quote sequence quote
  *              | name "(" sequence { "," option "=" anything } ")" | name "[" sequence "]"
+ *              | "{" index ":" number { "," index ":" number } "}"
  *
  * Two rules refuse what is ambiguous. A sequence keeps to one kind of separator, so 0,5;1,5 is
  * neither guessed to be two values nor four. And an item that is a list stands alone in its
@@ -12,6 +13,7 @@
  */
 #include "common/text/parse.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
@@ -20,6 +22,7 @@
 #include "common/text/number.h"
 #include "common/text/spelling.h"
 
+/* Bounds the recursion. Real exports nest less than ten deep. */
 #define MAX_DEPTH 32
 
 typedef struct Parser
@@ -96,6 +99,47 @@ diagnose_item(const char *at)
 	}
 }
 
+/* JSON.stringify writes a typed array as {"0":1,"1":2}, and other tools may reorder the keys. */
+static ParseStatus
+parse_typed_array(Parser *parser)
+{
+	bool seen[FACEVEC_MAX_DIMS] = {false};
+	const char *at = parser->at;
+	int cells = 0;
+
+	if (parser->count > 0)
+		return PARSE_SEVERAL_VECTORS;
+	do
+	{
+		long index;
+		float value;
+		const char *cell = read_index_key(skip_any_space(at + 1), &index);
+
+		if (!cell)
+			return PARSE_OBJECT;
+		if (index >= FACEVEC_MAX_DIMS)
+			return PARSE_TOO_MANY_DIMS;
+		if (seen[index])
+			return PARSE_OBJECT;
+		parser->count = (int) index;
+		if (!(at = read_number(cell, &value)))
+			return enclosure_at(cell) ? PARSE_OBJECT : diagnose_item(cell);
+		if (isinf(value))
+			return PARSE_OUT_OF_RANGE;
+		parser->values[index] = value;
+		seen[index] = true;
+		cells++;
+		at = skip_any_space(at);
+	} while (*at == ',');
+	if (*at != '}')
+		return *at ? PARSE_NOT_A_NUMBER : PARSE_MISSING_BRACKET;
+	for (parser->count = 0; parser->count < cells; parser->count++)
+		if (!seen[parser->count])
+			return PARSE_EMPTY_ELEMENT;
+	parser->at = at + 1;
+	return PARSE_OK;
+}
+
 static ParseStatus
 parse_item(Parser *parser, bool *is_list)
 {
@@ -105,6 +149,14 @@ parse_item(Parser *parser, bool *is_list)
 	*is_list = false;
 	if (end)
 		return parse_number(parser, end, value);
+
+	long index;
+
+	if (*parser->at == '{' && read_index_key(skip_any_space(parser->at + 1), &index))
+	{
+		*is_list = true;
+		return parse_typed_array(parser);
+	}
 	if (is_object(parser->at))
 		return PARSE_OBJECT;
 
@@ -166,11 +218,18 @@ may_trail(Separator separator, Gap gap, const Enclosure *enclosure, int items, b
 {
 	if ((separator != SEPARATOR_COMMA && separator != SEPARATOR_SEMICOLON) || is_list)
 		return true;
-	/* A loop that prints a separator after each value. */
+	/* A row of cells whose last one is empty. */
 	if (!enclosure || enclosure->is_quote)
-		return true;
+		return false;
 	/* A pretty-printer's last line, or Python's (1,). */
 	return gap.lines > 0 || (items == 1 && *enclosure->close == ')');
+}
+
+/* In a row of cells that tabs divide, a tab at either end stands beside an empty cell. */
+static bool
+divides_cells(const Parser *parser, Separator separator, Gap gap)
+{
+	return parser->brackets == 0 && separator == SEPARATOR_SPACE && gap.tabs > 0;
 }
 
 /* Checks the separator before a further number against the `earlier` one of its sequence. */
@@ -219,10 +278,14 @@ static ParseStatus
 parse_sequence(Parser *parser, const Enclosure *enclosure, bool *is_list)
 {
 	Separator earlier = SEPARATOR_NONE;
+	bool tabbed = false;
 	Gap gap;
 
 	*is_list = false;
 	parser->at = skip_space(parser->at, &gap);
+
+	bool starts_with_tab = gap.tabs > 0 && gap.lines == 0;
+
 	if (at_end(parser, enclosure))
 		return !enclosure ? PARSE_BLANK : enclosure->is_quote ? PARSE_EMPTY_ELEMENT : PARSE_NO_DIMS;
 	if (enclosure && *enclosure->close == ')')
@@ -244,9 +307,10 @@ parse_sequence(Parser *parser, const Enclosure *enclosure, bool *is_list)
 			read_plain_run(parser);
 		*is_list = item_is_list || items > 1;
 
+		const char *item_end = parser->at;
 		Separator separator = read_separator(parser, &gap);
 
-		if (enclosure && *enclosure->close == ')' && separator == SEPARATOR_COMMA)
+		if (enclosure && *enclosure->close == ')' && separator == SEPARATOR_COMMA && items == 1)
 		{
 			const char *end = skip_options(parser->at);
 
@@ -255,8 +319,12 @@ parse_sequence(Parser *parser, const Enclosure *enclosure, bool *is_list)
 			parser->at = end;
 		}
 		if (at_end(parser, enclosure))
-			return may_trail(separator, gap, enclosure, items, item_is_list) ? PARSE_OK
-			                                                                 : PARSE_EMPTY_ELEMENT;
+		{
+			bool whole = may_trail(separator, gap, enclosure, items, item_is_list) &&
+			             !(tabbed && *item_end == '\t');
+
+			return whole ? PARSE_OK : PARSE_EMPTY_ELEMENT;
+		}
 		if (enclosure && (*parser->at == '\0' || is_closing_bracket(*parser->at)))
 			return missing_end(enclosure);
 		if (is_ellipsis(parser->at) || (*parser->at == '.' && is_ellipsis(parser->at - 1)))
@@ -273,6 +341,12 @@ parse_sequence(Parser *parser, const Enclosure *enclosure, bool *is_list)
 		if ((status = check_separator(separator, earlier, gap)) != PARSE_OK)
 			return status;
 		earlier = separator;
+		tabbed = divides_cells(parser, separator, gap);
+		if (tabbed && starts_with_tab)
+		{
+			parser->count = 0;
+			return PARSE_EMPTY_ELEMENT;
+		}
 	}
 }
 
@@ -290,10 +364,13 @@ parse_vector(const char *text, float *values, int *count)
 	parser.at = skip_preamble(text, &frame);
 
 	ParseStatus status = parse_sequence(&parser, frame, &is_list);
-	Gap gap;
 
+	assert(parser.depth == 0 && parser.count <= FACEVEC_MAX_DIMS);
+	assert(status != PARSE_OK || parser.count > 0);
 	*count = parser.count;
-	if (status == PARSE_OK && frame && *skip_space(parser.at + strlen(frame->close), &gap))
+	if (status == PARSE_OK && frame && *skip_any_space(parser.at + strlen(frame->close)))
 		return PARSE_TRAILING_TEXT;
+	if ((status == PARSE_OK || status == PARSE_SEVERAL_VECTORS) && has_decimal_commas(text))
+		return PARSE_DECIMAL_COMMAS;
 	return status;
 }

@@ -4,6 +4,7 @@
 
 #include "common/metric.h"
 
+/* Room for FACEVEC_MAX_DIMS numbers of 250 characters, more than any exporter writes. */
 #define MAX_VECTOR_TEXT_MB 4
 
 typedef enum ParseStatus
@@ -24,6 +25,7 @@ typedef enum ParseStatus
 	PARSE_SEVERAL_VECTORS,
 	PARSE_SEVERAL_LINES,
 	PARSE_MIXED_SEPARATORS,
+	PARSE_DECIMAL_COMMAS,
 	PARSE_MISSING_BRACKET,
 	PARSE_MISSING_QUOTE,
 	PARSE_STRAY_BRACKET,

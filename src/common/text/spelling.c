@@ -1,7 +1,10 @@
 #include "common/text/spelling.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+#include "common/text/number.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define DIGITS "0123456789"
@@ -60,13 +63,12 @@ name_length(const char *text)
 	size_t length = 0;
 
 	if (is_letter(*text))
-		while (is_letter(text[length]) || (text[length] >= '0' && text[length] <= '9') ||
-		       text[length] == '!')
+		while (is_letter(text[length]) || is_digit(text[length]) || text[length] == '!')
 			length++;
 	return length;
 }
 
-static const char *
+const char *
 skip_any_space(const char *text)
 {
 	Gap gap;
@@ -103,6 +105,53 @@ is_object(const char *text)
 		return false;
 	text = strchr(text + 1, *text);
 	return text && *skip_any_space(text + 1) == ':';
+}
+
+const char *
+read_index_key(const char *text, long *index)
+{
+	/* Inside a JSON string or a CSV cell, the quotes are escaped or doubled. */
+	static const char quotes[] = "\"'\\";
+	const char *digits = text + strspn(text, quotes);
+	char *end;
+
+	if (digits == text || !is_digit(*digits))
+		return NULL;
+	*index = strtol(digits, &end, 10);
+	text = skip_any_space(end + strspn(end, quotes));
+	return *text == ':' ? skip_any_space(text + 1) : NULL;
+}
+
+bool
+has_decimal_commas(const char *text)
+{
+	int brackets = 0, pairs = 0;
+	bool bare_commas_separate = false;
+
+	while (*text)
+	{
+		const char *end;
+		float value;
+		int joined = 0;
+
+		/* Each turn reads one of the numbers that bare commas join. */
+		while ((end = read_number(text, &value)))
+		{
+			if (memchr(text, '.', end - text))
+				return false;
+			if (joined > 0 && text[0] == '0' && is_digit(text[1]))
+				return true;
+			bare_commas_separate |= joined > 1 || (joined > 0 && !is_digit(*text));
+			joined++;
+			text = end + (*end == ',');
+			if (*end != ',')
+				break;
+		}
+		pairs += joined == 2;
+		if (joined == 0)
+			brackets += strchr("[{(", *text++) != NULL;
+	}
+	return pairs > 1 && !bare_commas_separate && brackets <= 1;
 }
 
 int

@@ -33,6 +33,16 @@ extern bool is_ellipsis(const char *text);
 extern bool is_closing_bracket(char c);
 extern bool is_object(const char *text);
 
+/*
+ * Whether commas that would be read as separators look like decimal commas. No number has a point,
+ * and either one has a leading zero after a comma, as in 0,0512, or bare commas only ever join two
+ * numbers, as in [0,5, 1,5]. The type's own output does neither, so it is always read back.
+ */
+extern bool has_decimal_commas(const char *text);
+
+/* Reads the "7": of a typed array in JSON. Returns where its value starts, or NULL. */
+extern const char *read_index_key(const char *text, long *index);
+
 /* 0 or NULL if `text` starts with none. */
 extern int comma_length(const char *text);
 extern const Enclosure *enclosure_at(const char *text);
@@ -42,6 +52,7 @@ extern Word read_word(const char **text);
 
 /* Each of these returns `text` if it does not start with the thing to skip. */
 extern const char *skip_space(const char *text, Gap *gap);
+extern const char *skip_any_space(const char *text);
 /* "np.array" or "Float32Array(3)", up to the bracket that follows. */
 extern const char *skip_constructor(const char *text);
 /* The 'f', of Python's array('f', [1]). */
