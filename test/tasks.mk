@@ -1,7 +1,7 @@
 # Tasks for developers. Each installs what is missing, builds, and runs against a private copy of
 # the PostgreSQL installation. Giving PYTHON says that everything is there: nothing is installed.
 
-TESTS ?= test/system
+TESTS ?= -n auto --maxprocesses 12 --dist loadfile test/system
 BENCH ?=
 STRESS ?=
 # Not ?=, because PGXS sets this too.

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.cluster import program
+from harness.turns import alone
 
 ROOT = Path(__file__).parents[2]
 COMMIT_1_0 = "add9a42"
@@ -50,7 +51,7 @@ def built_1_0() -> Path:
 
 @contextlib.contextmanager
 def installed_1_0() -> Iterator[None]:
-    """No other test may run meanwhile. As after a package's upgrade, nothing of 1.0 stays."""
+    """As after a package's upgrade, nothing of 1.0 stays."""
     built = built_1_0()
     libraries = Path(output(program("pg_config"), "--pkglibdir"))
     scripts = Path(output(program("pg_config"), "--sharedir")) / "extension"
@@ -58,7 +59,7 @@ def installed_1_0() -> Iterator[None]:
         libraries: [built / "facevec.so", *built.glob(".build/bin/facevec-*")],
         scripts: [built / "facevec.control", built / "sql" / "facevec--1.0.sql"],
     }
-    with contextlib.ExitStack() as undo:
+    with alone(), contextlib.ExitStack() as undo:
         for folder, files in old.items():
             aside = Path(undo.enter_context(tempfile.TemporaryDirectory(dir=folder)))
             for file in list(folder.glob("facevec*")):

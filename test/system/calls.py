@@ -10,7 +10,7 @@ MEMBERS = """
       WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e' AND extname = 'facevec')
     """
 VECTOR = "'[1,2,3]'"
-PHOTO = "(SELECT photo FROM public.sample_photos WHERE id = 1)"
+PHOTO = "(SELECT photo FROM public.sample_photos ORDER BY id LIMIT 1)"
 MODEL = "(SELECT model FROM public.sample_model)"
 TABLE = "'public.sample_faces'"
 

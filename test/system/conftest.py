@@ -1,4 +1,3 @@
-import fcntl
 import itertools
 import os
 from pathlib import Path
@@ -6,6 +5,7 @@ from pathlib import Path
 import pytest
 from harness.cluster import Cluster
 from harness.devices import has_gpu
+from harness.turns import turn
 
 NEEDS_GPU = pytest.mark.skipif(not has_gpu(), reason="this host has no GPU")
 database_numbers = itertools.count()
@@ -17,13 +17,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
-    """Tests share a lock, which one that is marked `alone` takes for itself."""
-    locks = Path(os.environ["FACEVEC_STAGE"])
-    with (locks / "running").open("w") as running, (locks / "queue").open("w") as queue:
-        # Without a queue, one that waits to be alone would be overtaken for ever.
-        fcntl.flock(queue, fcntl.LOCK_EX)
-        fcntl.flock(running, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
-        fcntl.flock(queue, fcntl.LOCK_UN)
+    with turn(alone=bool(item.get_closest_marker("alone"))):
         return (yield)
 
 

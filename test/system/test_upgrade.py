@@ -12,10 +12,7 @@ from harness.faces import checked_search
 from harness.releases import has_history, installed_1_0
 from test_backups import PATH, contents, fill
 
-pytestmark = [
-    pytest.mark.alone,
-    pytest.mark.skipif(not has_history(), reason="release 1.0 is built from a git checkout"),
-]
+pytestmark = pytest.mark.skipif(not has_history(), reason="1.0 is built from a git checkout")
 
 UPDATE = "ALTER EXTENSION facevec UPDATE"
 STORED_QUERIES = {
