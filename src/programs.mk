@@ -2,7 +2,8 @@
 # A build.mk adds its executables to PROGRAMS_built (installed) or UNIT_TESTS (run by `make test`).
 
 NVCC ?= $(shell command -v nvcc)
-CUDA_ARCHS ?= 75 80 86 89 90 100 120
+# Those of these that the toolkit knows: 100 and 120 came with CUDA 12.8.
+CUDA_ARCHS ?= $(filter $(subst sm_,,$(shell $(NVCC) --list-gpu-code)),75 80 86 89 90 100 120)
 
 NDEBUG = $(if $(ASSERTIONS),,-DNDEBUG)
 PROGRAM_CFLAGS = -std=gnu11 -O3 -g -Wall -Wextra $(WERROR) -ffp-contract=off -fno-math-errno \
@@ -15,8 +16,12 @@ NVCC_FLAGS = -O3 -lineinfo -Isrc -Icuda $(NDEBUG) --threads 0 -Xcompiler -Wall,-
              $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
              -gencode arch=$(PTX_ARCH),code=$(PTX_ARCH)
 CUDA_ROOT = $(abspath $(dir $(realpath $(NVCC)))..)
+# NVIDIA's toolkits and conda's both have this folder. Debian's is on the compiler's own path.
+CUDA_TARGET = $(firstword $(wildcard $(CUDA_ROOT)/targets/*-linux) /usr)
+CUDA_INCLUDE_DIR = $(CUDA_TARGET)/include
+CUDA_LIB_DIR = $(CUDA_TARGET)/lib
 # Linked statically, so that the same build starts on a host with no driver.
-CUDA_LIBS = $(if $(NVCC),-L$(CUDA_ROOT)/lib64 -lcudart_static -lstdc++ -ldl -lrt)
+CUDA_LIBS = $(if $(NVCC),-L$(CUDA_LIB_DIR) -lcudart_static -lstdc++ -ldl -lrt)
 
 # $(call objects,SOURCES): their object files; CUDA sources drop out without nvcc.
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(if $(NVCC),$(1),$(filter-out %.cu,$(1))))
