@@ -1,7 +1,9 @@
 # Tasks for developers. Each installs what is missing, builds, and runs against a private copy of
 # the PostgreSQL installation. Giving PYTHON says that everything is there: nothing is installed.
 
-TESTS ?= -n auto --maxprocesses 12 --dist loadfile test/system
+TESTS ?= test/system
+# The whole suite runs on all cores; chosen files do so with PARALLEL=1.
+PARALLEL ?= $(filter test/system,$(TESTS))
 BENCH ?=
 STRESS ?=
 # Not ?=, because PGXS sets this too.
@@ -23,7 +25,8 @@ unit-tests: $(UNIT_TESTS)
 test:
 	@$(SET_UP) -r test/requirements.txt
 	@$(BUILD_TARGETS) all unit-tests
-	$(IN_STAGE) $(PYTHON) -m pytest --timeout 600 $(TESTS)
+	$(IN_STAGE) $(PYTHON) -m pytest --timeout 600 \
+	    $(if $(PARALLEL),-n logical --maxprocesses 12 --dist loadfile) $(TESTS)
 
 # These two variables would pin the peers' BLAS to a slow kernel.
 bench:

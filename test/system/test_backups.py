@@ -114,6 +114,22 @@ def assert_literal_names_a_table(db):
     assert found == db.execute("SELECT (face).id FROM nearest").fetchall()
 
 
+def assert_analyze_keeps_no_faces(db):
+    db.execute(
+        """
+        CREATE TABLE lists AS
+        SELECT embedding, hash, ARRAY[embedding] embeddings, ARRAY[hash] hashes
+          FROM faces, photos WHERE faces.id < 5;
+        ANALYZE lists
+        """
+    )
+    kept = """
+        SELECT attname FROM pg_stats WHERE tablename = 'lists'
+           AND num_nonnulls(most_common_vals, histogram_bounds, most_common_elems) > 0
+        """
+    assert db.execute(kept).fetchall() == []
+
+
 def test_pg_upgrade():
     """From the programs in FACEVEC_OLD_BINDIR, which has facevec too; else from this version."""
     with original(os.environ.get("FACEVEC_OLD_BINDIR")) as old, Cluster() as new:
@@ -139,5 +155,6 @@ def test_pg_upgrade():
         with new.connect() as db:
             db.execute(PATH)
             assert_literal_names_a_table(db)
+            assert_analyze_keeps_no_faces(db)
             db.execute("UPDATE faces SET embedding = face_normalize(embedding) WHERE id % 2 = 0")
             assert checked_search(db, "faces") == "cpu"
