@@ -18,12 +18,11 @@ PG_CFLAGS = -std=gnu11 -ffp-contract=off -Wno-declaration-after-statement $(WERR
 PG_CPPFLAGS = -Isrc -MMD -MP $(if $(ASSERTIONS),-DUSE_ASSERT_CHECKING=1)
 EXTRA_CLEAN = $(BUILD)/obj $(BUILD)/bin $(BUILD)/chosen $(OBJS:.o=.d)
 
-# $(call chosen,NAME,VALUE): a file that is made anew whenever NAME takes another value.
-chosen = $(BUILD)/chosen/$(1)/is-$(2)
-$(BUILD)/chosen/%:
-	@rm -rf $(@D) && mkdir -p $(@D) && touch $@
-.PRECIOUS: $(BUILD)/chosen/%
-CHOSEN_ASSERTIONS = $(call chosen,assertions,$(if $(ASSERTIONS),on,off))
+# Files that change when their variable does, for objects to depend on.
+CHOSEN_ASSERTIONS = $(BUILD)/chosen/ASSERTIONS.txt
+CHOSEN_SERVER = $(BUILD)/chosen/VERSION_NUM.txt
+$(BUILD)/chosen/%.txt: always
+	@mkdir -p $(@D) && { echo '$($*)' | cmp -s - $@ || echo '$($*)' > $@; }
 
 # test/installcheck.mk has its own rule.
 NO_INSTALLCHECK = 1
@@ -41,7 +40,7 @@ ifndef PGXS
 	$(error PostgreSQL's development files are missing: install them, set PG_CONFIG, or run make demo)
 endif
 
-$(OBJS): $(CHOSEN_ASSERTIONS) $(call chosen,server,$(VERSION_NUM))
+$(OBJS): Makefile $(CHOSEN_ASSERTIONS) $(CHOSEN_SERVER)
 
 # $(call in_order,FOLDERS): their SQL files, by file name.
 in_order = $(foreach name,$(sort $(notdir $(wildcard $(1:%=sql/%/*.sql)))),$(wildcard $(1:%=sql/%/$(name))))
@@ -60,6 +59,6 @@ uninstall: uninstall-programs
 uninstall-programs:
 	rm -f $(addprefix '$(DESTDIR)$(pkglibdir)'/,$(notdir $(PROGRAMS_built)))
 
-.PHONY: install-programs uninstall-programs
+.PHONY: always install-programs uninstall-programs
 
 include src/packages.mk test/installcheck.mk test/tasks.mk
