@@ -4,6 +4,8 @@
 
 #include "access/genam.h"
 #include "common/relpath.h"
+#include "executor/executor.h"
+#include "nodes/makefuncs.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 
@@ -75,7 +77,37 @@ begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys)
 #endif
 }
 
-#if PG_VERSION_NUM < 180000
+/* The executor's own check, which also calls the hook that audit extensions listen on. */
+static inline void
+check_select_privileges(Relation relation, Bitmapset *columns)
+{
+	RangeTblEntry entry = {.type = T_RangeTblEntry,
+	                       .rtekind = RTE_RELATION,
+	                       .relid = RelationGetRelid(relation),
+	                       .relkind = relation->rd_rel->relkind,
+	                       .rellockmode = AccessShareLock,
+	                       .eref = makeAlias(RelationGetRelationName(relation), NIL),
+	                       .inh = true};
+#if PG_VERSION_NUM >= 160000
+	RTEPermissionInfo needed = {.type = T_RTEPermissionInfo,
+	                            .relid = entry.relid,
+	                            .inh = true,
+	                            .requiredPerms = ACL_SELECT,
+	                            .selectedCols = columns};
+
+	entry.perminfoindex = 1;
+	(void) ExecCheckPermissions(list_make1(&entry), list_make1(&needed), true);
+#else
+	entry.requiredPerms = ACL_SELECT;
+	entry.selectedCols = columns;
+	(void) ExecCheckRTPerms(list_make1(&entry), true);
+#endif
+}
+
+#if PG_VERSION_NUM >= 180000
+#define open_range_table_relation(estate, index) ExecGetRangeTableRelation(estate, index, false)
+#else
+#define open_range_table_relation ExecGetRangeTableRelation
 #define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #endif
 

@@ -7,6 +7,8 @@
 #include "admin/prewarm.h"
 #include "privacy.h"
 #include "settings.h"
+#include "target/gallery_lock.h"
+#include "target/gallery_type.h"
 #include "type/statistics.h"
 
 PG_MODULE_MAGIC;
@@ -18,6 +20,8 @@ _PG_init(void)
 {
 	define_settings();
 	install_log_filter();
+	install_gallery_hook();
+	keep_gallery_type_through_upgrade();
 	install_statistics_guard();
 	install_demand_hook();
 	prewarm_at_server_start();

@@ -16,16 +16,6 @@ CREATE FUNCTION face_topk_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
 
 CREATE FUNCTION face_topk(
-    gallery text, probe anycompatible, k bigint DEFAULT 10, metric text DEFAULT NULL,
-    max_distance float8 DEFAULT NULL, col text DEFAULT NULL, filter jsonb DEFAULT NULL,
-    per text DEFAULT NULL)
-    RETURNS SETOF face_match
-    AS 'MODULE_PATHNAME' LANGUAGE C STABLE PARALLEL RESTRICTED COST 5000
-    SUPPORT face_topk_support;
-COMMENT ON FUNCTION face_topk(text, anycompatible, bigint, text, float8, text, jsonb, text)
-    IS 'keys of the nearest rows to a probe';
-
-CREATE FUNCTION face_topk(
     gallery regclass, probe anycompatible, k bigint DEFAULT 10, metric text DEFAULT NULL,
     max_distance float8 DEFAULT NULL, col text DEFAULT NULL, filter jsonb DEFAULT NULL,
     per text DEFAULT NULL)
@@ -47,16 +37,6 @@ COMMENT ON FUNCTION face_topk(anyelement, anycompatible, bigint, text, float8, t
 
 CREATE FUNCTION face_topk_batch_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
-
-CREATE FUNCTION face_topk_batch(
-    gallery text, probes anycompatible, k bigint DEFAULT 10, metric text DEFAULT NULL,
-    max_distance float8 DEFAULT NULL, col text DEFAULT NULL, filter jsonb DEFAULT NULL,
-    per text DEFAULT NULL)
-    RETURNS SETOF face_batch_match
-    AS 'MODULE_PATHNAME' LANGUAGE C STABLE PARALLEL RESTRICTED COST 5000
-    SUPPORT face_topk_batch_support;
-COMMENT ON FUNCTION face_topk_batch(text, anycompatible, bigint, text, float8, text, jsonb, text)
-    IS 'keys of the nearest rows to each of many probes';
 
 CREATE FUNCTION face_topk_batch(
     gallery regclass, probes anycompatible, k bigint DEFAULT 10, metric text DEFAULT NULL,

@@ -1,8 +1,10 @@
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
 #include "storage/predicate.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
 
 #include "heap/spec.h"
@@ -88,4 +90,10 @@ spec_read_value(ScanSpec *spec, Datum datum, void **scratch)
 	if (!*scratch)
 		*scratch = MemoryContextAlloc(spec->context, value_bytes(spec->shape));
 	return storage_read(spec->storage, spec->shape, datum, *scratch);
+}
+
+bool
+runs_for_another_role(void)
+{
+	return GetUserId() != GetOuterUserId() && !has_privs_of_role(GetOuterUserId(), GetUserId());
 }

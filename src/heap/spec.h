@@ -76,6 +76,7 @@ struct ScanSpec
 
 	Snapshot snapshot;
 	Predicate *predicate; /* NULL for none */
+	bool hides_rows;      /* the user may learn nothing of the rows that the predicate rejects */
 	int heap_count;
 	Heap *heaps;
 
@@ -113,6 +114,9 @@ extern void spec_set_dims(ScanSpec *spec, int dims);
  * starts as NULL, and is the caller's to free.
  */
 extern const void *spec_read_value(ScanSpec *spec, Datum datum, void **scratch);
+
+/* Whether this is a SECURITY DEFINER call, whose caller may lack the privileges that it has. */
+extern bool runs_for_another_role(void);
 
 static inline Form_pg_attribute
 spec_attribute(const ScanSpec *spec, AttrNumber attnum)

@@ -19,6 +19,7 @@
 #include "target/arguments.h"
 #include "heap/outputs.h"
 #include "search/ranking.h"
+#include "target/gallery_lock.h"
 #include "target/probes.h"
 #include "target/target.h"
 #include "heap/rows.h"
@@ -165,7 +166,7 @@ topk(FunctionCallInfo fcinfo, bool batch)
 	double max_distance = threshold_argument(fcinfo, ARG_MAX_DISTANCE);
 	Probes probes = {0};
 
-	target->spec.whole_row = gallery_type != TEXTOID && gallery_type != REGCLASSOID;
+	target->spec.whole_row = type_is_rowtype(gallery_type);
 	target_output_key(target);
 	if (target->key_count == 0 && !target->spec.whole_row)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -220,8 +221,9 @@ estimate_probes(Node *probes)
 }
 
 static Datum
-estimate_rows(Node *node, bool batch)
+support_planner(Node *node, bool batch)
 {
+	lock_galleries(node);
 	if (!IsA(node, SupportRequestRows) || !IsA(((SupportRequestRows *) node)->node, FuncExpr))
 		return PointerGetDatum(NULL);
 
@@ -239,10 +241,10 @@ estimate_rows(Node *node, bool batch)
 
 SQL_FUNCTION(face_topk_support)
 {
-	return estimate_rows((Node *) PG_GETARG_POINTER(0), false);
+	return support_planner((Node *) PG_GETARG_POINTER(0), false);
 }
 
 SQL_FUNCTION(face_topk_batch_support)
 {
-	return estimate_rows((Node *) PG_GETARG_POINTER(0), true);
+	return support_planner((Node *) PG_GETARG_POINTER(0), true);
 }

@@ -130,6 +130,9 @@ choose_source(Route *route, const Question *question, const Source *refused)
 		return &local_source;
 	if (route->spec->predicate && route->spec->predicate->narrow)
 		try_narrowing(route, question);
+	/* Buffer and row counts would tell how many hidden rows are near the probe. */
+	if (route->spec->predicate && route->spec->hides_rows)
+		return &local_source;
 	if (route->narrowed || route->engine_failed || scan_is_cheaper(route, question) ||
 	    !route_mirror(route->spec, route->heap, question->count))
 		return &local_source;

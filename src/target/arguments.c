@@ -12,36 +12,32 @@
 #include "target/arguments.h"
 #include "type/facevec.h"
 
-static Oid
-relation_by_name(text *name)
+Oid
+relation_by_name(const char *name)
 {
 	List *parts;
-	Oid relid = InvalidOid;
 
-	/* A name such as My Faces gets our hint, not the server's bare syntax error. */
-	if (SplitIdentifierString(text_to_cstring(name), '.', &parts) && parts != NIL)
-		relid = RangeVarGetRelid(makeRangeVarFromNameList(textToQualifiedNameList(name)),
-		                         AccessShareLock, true);
-
-	if (!OidIsValid(relid))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-		        errmsg("relation \"%s\" does not exist", text_to_cstring(name)),
-		        errhint("Write the name as in SQL: with its schema if that is not in search_path, "
-		                "and in double quotes if it has capitals or spaces."));
-	return relid;
+	if (!SplitIdentifierString(pstrdup(name), '.', &parts) || parts == NIL)
+		return InvalidOid;
+	return RangeVarGetRelid(
+		makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name))), AccessShareLock,
+		true);
 }
 
 Oid
 relation_argument(FunctionCallInfo fcinfo, int n)
 {
-	Oid type = get_fn_expr_argtype(fcinfo->flinfo, n);
-	Oid relid;
+	Oid type = getBaseType(get_fn_expr_argtype(fcinfo->flinfo, n));
 
-	if (type == TEXTOID && !PG_ARGISNULL(n))
-		return relation_by_name(PG_GETARG_TEXT_PP(n));
 	if (type == REGCLASSOID && !PG_ARGISNULL(n))
 		return PG_GETARG_OID(n);
-	relid = get_typ_typrelid(type);
+	if ((type == NAMEOID || type == TEXTOID) && !PG_ARGISNULL(n))
+		return DatumGetObjectId(DirectFunctionCall1(
+			text_regclass,
+			type == NAMEOID ? CStringGetTextDatum(PG_GETARG_CSTRING(n)) : PG_GETARG_DATUM(n)));
+
+	Oid relid = get_typ_typrelid(type);
+
 	if (!OidIsValid(relid))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		        errmsg("argument %d does not name a table", n + 1),

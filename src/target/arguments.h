@@ -5,7 +5,10 @@
 #include "fmgr.h"
 #include "utils/jsonb.h"
 
-/* The relation named by argument `n`: text, regclass, or any value of the relation's row type. */
+/* Locks it. InvalidOid if there is none of that name. */
+extern Oid relation_by_name(const char *name);
+
+/* The relation named by argument `n`: a name, regclass, or any value of the relation's row type. */
 extern Oid relation_argument(FunctionCallInfo fcinfo, int n);
 
 /* NULL for SQL's NULL. */

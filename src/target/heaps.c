@@ -4,16 +4,15 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/namespace.h"
-#include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
-#include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
 #include "compat.h"
 #include "target/filter.h"
+#include "target/gallery_lock.h"
 #include "target/query.h"
 #include "target/snapshot.h"
 #include "target/target.h"
@@ -40,18 +39,13 @@ static void
 check_privileges(const ScanSpec *spec, const Bitmapset *columns)
 {
 	Relation relation = spec->relation;
-	Oid relid = RelationGetRelid(relation);
+	Bitmapset *selected = NULL;
 
 	/* An OID gets past the check of the schema that looking up a name makes. */
 	(void) LookupExplicitNamespace(get_namespace_name(RelationGetNamespace(relation)), false);
-	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK)
-		return;
 	for (int n = -1; (n = bms_next_member(columns, n)) >= 0;)
-		if (pg_attribute_aclcheck(relid, n, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
-			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			        errmsg("permission denied for table %s", RelationGetRelationName(relation)),
-			        errdetail("The search reads column \"%s\".",
-			                  NameStr(spec_attribute(spec, n)->attname)));
+		selected = bms_add_member(selected, n - FirstLowInvalidHeapAttributeNumber);
+	check_select_privileges(relation, selected);
 }
 
 /* A query serves the rest, or raises the server's own error for it. */
@@ -62,15 +56,14 @@ is_readable_heap(Relation table)
 	       !RELATION_IS_OTHER_TEMP(table);
 }
 
-static void
+/* Returns false if it cannot be read directly. */
+static bool
 add_heap(ScanSpec *spec, Relation table, const Bitmapset *columns)
 {
 	if (!is_readable_heap(table) || spec->heap_count == MAX_HEAPS)
 	{
 		spec->open_query = open_query;
-		if (table != spec->relation)
-			table_close(table, NoLock);
-		return;
+		return false;
 	}
 	spec_add_heap(spec, table);
 
@@ -81,56 +74,50 @@ add_heap(ScanSpec *spec, Relation table, const Bitmapset *columns)
 		if (TupleDescAttr(RelationGetDescr(table), attnums[n - 1] - 1)->attgenerated ==
 		    ATTRIBUTE_GENERATED_VIRTUAL)
 			spec->open_query = open_query;
+	return true;
 }
 
-static void
-add_partitions(ScanSpec *spec, Relation parent, const Bitmapset *columns)
+/* A table with two parents may be reached twice. */
+static bool
+has_heap(const ScanSpec *spec, Relation table)
 {
+	for (int i = 0; i < spec->heap_count && !table->rd_rel->relispartition; i++)
+		if (spec->heaps[i].table == table)
+			return true;
+	return false;
+}
+
+/* Adds an open table and all below it. Closes what it does not keep, but for the named relation. */
+static void
+add_tree(ScanSpec *spec, Relation table, const Bitmapset *columns)
+{
+	const Filter *filter = (const Filter *) spec->predicate;
+	bool is_partitioned = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
+	List *children = NIL, *too_new = NIL;
 	ListCell *cell;
 
 	check_stack_depth();
-	foreach(cell, filter_partitions((const Filter *) spec->predicate, parent))
+	if (table->rd_rel->relhassubclass)
+	{
+		children = is_partitioned
+		               ? filter_partitions(NULL, table)
+		               : find_inheritance_children(RelationGetRelid(table), AccessShareLock);
+		too_new = children_after_snapshot(table, children, spec->snapshot);
+		if (is_partitioned && filter)
+			children = filter_partitions(filter, table);
+	}
+	if ((is_partitioned || !add_heap(spec, table, columns)) && table != spec->relation)
+		table_close(table, NoLock);
+
+	foreach(cell, list_difference_oid(children, too_new))
 	{
 		Relation child = try_table_open(lfirst_oid(cell), AccessShareLock);
 
 		CHECK_FOR_INTERRUPTS();
-		if (child && child->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		{
-			add_partitions(spec, child, columns);
+		if (child && (RELATION_IS_OTHER_TEMP(child) || has_heap(spec, child)))
 			table_close(child, NoLock);
-		}
 		else if (child)
-			add_heap(spec, child, columns);
-	}
-}
-
-static void
-add_inheritors(ScanSpec *spec, const Bitmapset *columns)
-{
-	Oid relid = RelationGetRelid(spec->relation);
-	ListCell *cell;
-
-	foreach(cell, list_delete_first(find_all_inheritors(relid, AccessShareLock, NULL)))
-	{
-		Relation child = table_open(lfirst_oid(cell), NoLock);
-
-		if (RELATION_IS_OTHER_TEMP(child))
-			table_close(child, NoLock);
-		else
-			add_heap(spec, child, columns);
-	}
-}
-
-static void
-add_heaps(ScanSpec *spec, const Bitmapset *columns)
-{
-	if (spec->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		add_partitions(spec, spec->relation, columns);
-	else
-	{
-		add_heap(spec, spec->relation, columns);
-		if (spec->relation->rd_rel->relhassubclass && !spec->open_query)
-			add_inheritors(spec, columns);
+			add_tree(spec, child, columns);
 	}
 }
 
@@ -141,7 +128,7 @@ target_prepare_caches(Target *target, Snapshot snapshot)
 
 	check_privileges(&target->spec, columns);
 	target->spec.snapshot = snapshot;
-	add_heaps(&target->spec, columns);
+	add_tree(&target->spec, target->spec.relation, columns);
 }
 
 void
@@ -149,22 +136,22 @@ target_prepare(Target *target, Snapshot snapshot)
 {
 	ScanSpec *spec = &target->spec;
 	Bitmapset *columns = needed_columns(spec);
+	ListCell *cell;
 
 	check_privileges(spec, columns);
 	spec->snapshot = snapshot;
+	spec->hides_rows = runs_for_another_role();
 	if (check_enable_rls(RelationGetRelid(spec->relation), InvalidOid, false) == RLS_ENABLED)
 		spec->open_query = open_query;
 	else
-		add_heaps(spec, columns);
+		add_tree(spec, spec->relation, columns);
 
 	while (spec->open_query && spec->heap_count > 0)
 		if (spec->heaps[--spec->heap_count].table != spec->relation)
 			table_close(spec->heaps[spec->heap_count].table, NoLock);
 
-	target->own_snapshot = snapshot_after_rewrite(spec);
-	if (!target->own_snapshot)
-		return;
-	spec->snapshot = target->own_snapshot;
 	for (int i = 0; i < spec->heap_count; i++)
-		spec->heaps[i].blocks = RelationGetNumberOfBlocks(spec->heaps[i].table);
+		check_rows_survive(RelationGetRelid(spec->heaps[i].table), snapshot);
+	foreach(cell, spec->open_query ? relations_read_by(spec->relation) : NIL)
+		check_rows_survive(lfirst_oid(cell), snapshot);
 }

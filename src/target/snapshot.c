@@ -1,19 +1,10 @@
-/*
- * TRUNCATE and ALTER TABLE's rewrite leave nothing that an earlier snapshot can see. Under READ
- * COMMITTED a SELECT never notices, since it locks its tables and then takes its snapshot. A
- * function learns of its table only after that, so a search that had waited for a migration would
- * find no face at all. It takes a new snapshot instead. The statement cannot have read the old
- * storage, or its lock would have held off the change.
- */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
-#include "optimizer/optimizer.h"
-#include "tcop/tcopprot.h"
-#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -21,11 +12,18 @@
 
 #include "compat.h"
 #include "target/snapshot.h"
-#include "type/facevec.h"
+
+static void
+refuse_changed(Oid relid, const char *change)
+{
+	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+	        errmsg("relation \"%s\" %s after the statement began", get_rel_name(relid), change),
+	        errhint("Run the statement again."));
+}
 
 /* InvalidOid if the relation did not exist then. */
 static Oid
-storage_in_snapshot(Oid relid, Snapshot snapshot)
+file_in_snapshot(Oid relid, Snapshot snapshot)
 {
 	Relation classes = table_open(RelationRelationId, AccessShareLock);
 	ScanKeyData key;
@@ -33,15 +31,16 @@ storage_in_snapshot(Oid relid, Snapshot snapshot)
 	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
 	SysScanDesc scan = systable_beginscan(classes, ClassOidIndexId, true, snapshot, 1, &key);
 	HeapTuple tuple = systable_getnext(scan);
-	Oid storage = tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relfilenode : InvalidOid;
+	Oid file = tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relfilenode : InvalidOid;
 
 	systable_endscan(scan);
 	table_close(classes, AccessShareLock);
-	return storage;
+	return file;
 }
 
+/* A transaction's fixed snapshot finds a table that another emptied empty, as it does in SELECT. */
 static bool
-storage_is_newer(Oid relid, Snapshot snapshot)
+has_newer_file(Oid relid, Snapshot snapshot)
 {
 	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 
@@ -49,62 +48,82 @@ storage_is_newer(Oid relid, Snapshot snapshot)
 		return false;
 
 	TransactionId changed_by = HeapTupleHeaderGetXmin(tuple->t_data);
-	Oid storage = ((Form_pg_class) GETSTRUCT(tuple))->relfilenode;
+	Form_pg_class class = (Form_pg_class) GETSTRUCT(tuple);
+	Oid file = RELKIND_HAS_TABLE_AM(class->relkind) ? class->relfilenode : InvalidOid;
 
 	ReleaseSysCache(tuple);
-	return XidInMVCCSnapshot(changed_by, snapshot) &&
-	       !TransactionIdIsCurrentTransactionId(changed_by) &&
-	       storage_in_snapshot(relid, snapshot) != storage;
-}
+	if (!OidIsValid(file) ||
+	    (!TransactionIdIsCurrentTransactionId(changed_by) &&
+	     (IsolationUsesXactSnapshot() || !XidInMVCCSnapshot(changed_by, snapshot))))
+		return false;
 
-/* Locks and lists every relation under a view, a policy or a parent. */
-static List *
-relations_read_by(Relation relation)
-{
-	char *query =
-		psprintf("SELECT FROM %s",
-	             quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
-	                                        RelationGetRelationName(relation)));
-	List *rewritten =
-		pg_analyze_and_rewrite_fixedparams(linitial(pg_parse_query(query)), query, NULL, 0, NULL);
-	List *named, *other_objects, *all = NIL;
-	bool has_policies;
-	ListCell *cell;
+	Oid older = file_in_snapshot(relid, snapshot);
 
-	extract_query_dependencies((Node *) rewritten, &named, &other_objects, &has_policies);
-	foreach(cell, named)
-		all = list_concat(all, find_all_inheritors(lfirst_oid(cell), AccessShareLock, NULL));
-	return all;
+	return OidIsValid(older) && older != file;
 }
 
 static bool
-was_rewritten(const ScanSpec *spec)
+sees_a_row(Oid relid, Snapshot snapshot)
 {
-	List *relations = spec->open_query ? relations_read_by(spec->relation) : NIL;
-	ListCell *cell;
+	Relation table = table_open(relid, AccessShareLock);
+	TupleTableSlot *slot = table_slot_create(table, NULL);
+	TableScanDesc scan = table_beginscan(table, snapshot, 0, NULL);
+	bool found = table_scan_getnextslot(scan, ForwardScanDirection, slot);
 
-	for (int i = 0; i < spec->heap_count; i++)
-		if (storage_is_newer(RelationGetRelid(spec->heaps[i].table), spec->snapshot))
-			return true;
-	foreach(cell, relations)
-		if (storage_is_newer(lfirst_oid(cell), spec->snapshot))
-			return true;
-	return false;
+	table_endscan(scan);
+	ExecDropSingleTupleTableSlot(slot);
+	table_close(table, NoLock);
+	return found;
 }
 
-Snapshot
-snapshot_after_rewrite(const ScanSpec *spec)
+/* VACUUM FULL, CLUSTER and a move keep all of a snapshot's rows; other new files keep none. */
+void
+check_rows_survive(Oid relid, Snapshot snapshot)
 {
-	if (IsolationUsesXactSnapshot() || !was_rewritten(spec))
-		return NULL;
-	if (IsInParallelMode())
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-		        errmsg("relation \"%s\" was rewritten after the statement began",
-		               RelationGetRelationName(spec->relation)),
-		        errhint("Run the statement again."));
+	if (has_newer_file(relid, snapshot) && !sees_a_row(relid, snapshot))
+		refuse_changed(relid, "was rewritten");
+}
 
-	Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
+/* Sorted. */
+static List *
+children_in_snapshot(Oid parent, Snapshot snapshot)
+{
+	Relation links = table_open(InheritsRelationId, AccessShareLock);
+	List *children = NIL;
+	ScanKeyData key;
 
-	latest->curcid = spec->snapshot->curcid;
-	return latest;
+	ScanKeyInit(&key, Anum_pg_inherits_inhparent, BTEqualStrategyNumber, F_OIDEQ,
+	            ObjectIdGetDatum(parent));
+	SysScanDesc scan = systable_beginscan(links, InheritsParentIndexId, true, snapshot, 1, &key);
+
+	for (HeapTuple tuple; (tuple = systable_getnext(scan));)
+		if (!((Form_pg_inherits) GETSTRUCT(tuple))->inhdetachpending)
+			children = lappend_oid(children, ((Form_pg_inherits) GETSTRUCT(tuple))->inhrelid);
+	systable_endscan(scan);
+	table_close(links, AccessShareLock);
+	list_sort(children, list_oid_cmp);
+	return children;
+}
+
+/* Under a transaction's fixed snapshot, SELECT too reads the children that there are now. */
+List *
+children_after_snapshot(Relation parent, List *children, Snapshot snapshot)
+{
+	if (IsolationUsesXactSnapshot())
+		return NIL;
+
+	List *before = children_in_snapshot(RelationGetRelid(parent), snapshot), *joined = NIL;
+	int kept = 0;
+	ListCell *cell;
+
+	children = list_copy(children);
+	list_sort(children, list_oid_cmp);
+	foreach(cell, children)
+		if (kept < list_length(before) && list_nth_oid(before, kept) == lfirst_oid(cell))
+			kept++;
+		else
+			joined = lappend_oid(joined, lfirst_oid(cell));
+	if (kept < list_length(before))
+		refuse_changed(RelationGetRelid(parent), "lost a partition or child");
+	return joined;
 }

@@ -4,10 +4,10 @@
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "catalog/pg_index.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "target/columns.h"
+#include "target/declared_metric.h"
 #include "target/filter.h"
 #include "target/target.h"
 
@@ -71,21 +71,11 @@ target_filter(Target *target, Jsonb *filter)
 	target->spec.predicate = filter ? (Predicate *) filter_parse(&target->spec, filter) : NULL;
 }
 
-static Metric
-declared_metric(const ScanSpec *spec)
-{
-	Form_pg_attribute column = spec_attribute(spec, spec->attnum);
-	int32 typmod = column->atttypmod;
-	const Storage *storage = storage_of(column->atttypid, &typmod);
-
-	return storage->declared_metric ? storage->declared_metric(typmod) : METRIC_NONE;
-}
-
 Metric
 target_metric(const Target *target, const char *name, bool has_threshold)
 {
 	const ScanSpec *spec = &target->spec;
-	Metric metric = name ? metric_from_name(name) : declared_metric(spec);
+	Metric metric = name ? metric_from_name(name) : declared_metric(spec->relation, spec->attnum);
 
 	if (metric == METRIC_NONE && has_threshold)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -113,5 +103,4 @@ target_close(Target *target)
 		if (spec->heaps[i].table != spec->relation)
 			relation_close(spec->heaps[i].table, NoLock);
 	relation_close(spec->relation, NoLock);
-	UnregisterSnapshot(target->own_snapshot);
 }

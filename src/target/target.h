@@ -20,7 +20,6 @@ typedef struct Target
 	ScanSpec spec;
 	int key_count; /* the key's columns are the first outputs */
 	TupleDesc key_record;
-	Snapshot own_snapshot;
 } Target;
 
 /* Locks the relation. If `column` is NULL it is chosen, among hashes first with `prefer_hash`. */

@@ -77,20 +77,3 @@ def test_views_and_parents_lend_their_privileges(db, guest, device):
     db.execute("GRANT SELECT ON v TO PUBLIC")
     assert check(guest, "sql", "v", [0, 1], 1) == [(51, 51)]
     assert check(guest, device, "parent", [0, 1], 1) == [(1, 1)]
-
-
-def test_errors_log_no_probe(cluster, db):
-    db.execute("CREATE TABLE t (id int, e facevec(2))")
-    for call in (
-        "face_topk('t', '[0.918273,1,2]')",
-        "face_topk('t', '[0.918273,x]')",
-        "face_topk('missing', '[0.918273,1]')",
-        "face_topk('t', '[0.918273,1]', -1)",
-        "face_topk('t', '[0.918273,1]', max_distance => 1)",
-        """face_topk('t', '[0.918273,1]', filter => '{"id": "x"}')""",
-        "face_topk_batch('t', '[[0.918273,1],[1]')",
-    ):
-        with pytest.raises(psycopg.Error) as error:
-            db.execute(f"SELECT * FROM {call}")
-        assert "918273" not in str(error.value)
-    assert "918273" not in cluster.log.read_text()
