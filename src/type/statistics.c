@@ -36,9 +36,9 @@
 #include "utils/typcache.h"
 
 #include "catalog.h"
-#include "compat.h"
 #include "privacy.h"
 #include "type/statistics.h"
+#include "type/statistics_compat.h"
 
 /* What this transaction has made or altered since the last check. */
 static List *changed_relations;
@@ -143,6 +143,7 @@ exempt_column(Oid relation, AttrNumber column)
 	zero_target(AttributeRelationId, tuple, Anum_pg_attribute_attstattarget);
 	RemoveStatistics(relation, column);
 	CommandCounterIncrement();
+	zero_cached_target(relation, column);
 }
 
 static List *
