@@ -88,7 +88,10 @@ template <CodeFormat FORMAT>
 DEVICE uint32_t
 unpack_word(uint32_t word, uint32_t low, bool upper)
 {
-	/* The mask changes nothing, but makes the one copy that puts the words in operand order. */
+	/*
+	 * Sketch codes have 7 bits, so this mask changes no value. It makes the compiler copy the words
+	 * into operand order once, and not again for each matrix instruction.
+	 */
 	if (FORMAT == FORMAT_BYTES)
 		return word & 0x7F7F7F7Fu;
 	if (FORMAT == FORMAT_NIBBLES)
@@ -110,6 +113,13 @@ lane_bytes(const Plan *plan, const Span *span, Plane plane, uint32_t row)
 	return stored_byte(&plan->shard.layout, span, plane, row, threadIdx.x % 4 * sizeof(uint4));
 }
 
+DEVICE bool
+is_chosen(Tile tile, int r)
+{
+	return tile.chosen >> lane_row(r) & 1;
+}
+
+/* In place of a row that is not chosen, a lane reads one that the warp reads anyway. */
 DEVICE LaneBytes
 tile_bytes(const Plan *plan, Tile tile, Plane plane)
 {
@@ -118,7 +128,10 @@ tile_bytes(const Plan *plan, Tile tile, Plane plane)
 	__builtin_assume(tile.first % VECTOR_TILE_ROWS == 0);
 #pragma unroll
 	for (int r = 0; r < LANE_ROWS; r++)
-		bytes.row[r] = lane_bytes(plan, tile.span, plane, tile.first | lane_row(r));
+	{
+		uint32_t row = is_chosen(tile, r) ? lane_row(r) : __ffs(tile.chosen) - 1;
+		bytes.row[r] = lane_bytes(plan, tile.span, plane, tile.first | row % VECTOR_TILE_ROWS);
+	}
 	bytes.to_low = tile.span->plane[PLANE_LOW] - tile.span->plane[PLANE_HIGH];
 	return bytes;
 }

@@ -17,15 +17,15 @@ typedef struct Gpu
 	int number;
 	Launcher launcher;
 	Buffer records; /* host: rows on their way in or out */
-	Buffer inputs;  /* host: a search's probes, spans and states */
+	Buffer inputs;  /* host: a search's probes, spans, states and filter */
 	Buffer outputs; /* host */
 	Buffer work;    /* device: a copy of the inputs */
-	Buffer lists;   /* device */
+	Buffer lists;   /* device: the probes' lists, and the rows that the filter chose */
 	bool backwards;
 	Plan plan; /* of the search under way */
 } Gpu;
 
-/* Gives the next array of a buffer its offset. Every array is aligned for the widest load. */
+/* Gives the next array of a buffer its offset. Each starts a line of the card's caches. */
 static inline size_t
 place_array(size_t *end, size_t bytes)
 {

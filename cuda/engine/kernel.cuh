@@ -6,6 +6,7 @@
 
 #define DEVICE static __device__ __forceinline__
 
+/* Warps work alone, so a block is small: more sizes of it then fit the registers. */
 #define SCAN_THREADS 128
 #define SCAN_WARPS (SCAN_THREADS / WARP)
 
@@ -30,7 +31,10 @@ launch(const Launcher *launcher, void (*kernel)(Plan, Argument), dim3 grid, unsi
 	cudaLaunchKernelEx(&config, kernel, *plan, argument);
 }
 
-/* Starts every kernel. Setting up a kernel takes microseconds, which this hides. */
+/*
+ * Every kernel of a search calls this before it reads what an earlier one wrote. It waits until the
+ * one before has finished, and then lets the next be set up, which would cost microseconds later.
+ */
 DEVICE void
 await_earlier_kernel(void)
 {
@@ -58,8 +62,41 @@ scan_grid(const Launcher *launcher, uint32_t probe_blocks, uint32_t tiles, uint3
 typedef struct Tile
 {
 	const Span *span;
-	uint32_t first; /* row, in the span */
+	uint32_t first;  /* row, in the span */
+	uint32_t number; /* in the shard */
+	uint32_t chosen; /* a bit for each of its first 32 rows */
 } Tile;
+
+DEVICE bool
+is_filtered(const Plan *plan)
+{
+	return plan->filter.step_count > 0;
+}
+
+/* A scan takes every stride-th of the live tiles. */
+DEVICE Tiles
+tiles_to_scan(const Plan *plan, Tiles tiles)
+{
+	if (is_filtered(plan))
+		tiles.count = (__ldcg(&plan->chosen_counts->tiles) + tiles.stride - 1) / tiles.stride;
+	return tiles;
+}
+
+/* A sample keeps its size, as far as there are live tiles, and is spread over those. */
+DEVICE uint32_t
+sample_size(const Plan *plan, uint32_t planned)
+{
+	return is_filtered(plan) ? min(planned, __ldcg(&plan->chosen_counts->tiles)) : planned;
+}
+
+DEVICE Tiles
+tiles_to_sample(const Plan *plan, Tiles tiles)
+{
+	if (is_filtered(plan))
+		tiles.stride = max(__ldcg(&plan->chosen_counts->tiles) / tiles.count, 1u);
+	tiles.count = sample_size(plan, tiles.count);
+	return tiles;
+}
 
 DEVICE uint32_t
 in_order(Tiles tiles, uint32_t index)
@@ -76,9 +113,17 @@ is_skipped(Tiles tiles, uint32_t index)
 DEVICE Tile
 find_tile(const Plan *plan, Tiles tiles, uint32_t index)
 {
-	uint32_t number = in_order(tiles, index) * tiles.stride;
+	uint32_t number = in_order(tiles, index) * tiles.stride, chosen = ALL_LANES;
+
+	if (is_filtered(plan))
+	{
+		uint2 live = __ldcg((const uint2 *) &plan->live_tiles[number]);
+		number = live.x;
+		chosen = live.y;
+	}
+
 	const Span *span = span_of_tile(&plan->shard, number);
-	return Tile{span, (number - span->first_tile) * plan->shard.layout.tile_rows};
+	return Tile{span, (number - span->first_tile) * plan->shard.layout.tile_rows, number, chosen};
 }
 
 /*

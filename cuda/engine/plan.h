@@ -1,14 +1,4 @@
-/*
- * A search on the GPU, which never writes out a score for each row.
- *
- *   sample   takes the most promising row of each tile, for some of the tiles
- *   refine   bounds the listed rows from their finest codes, lowers the probe's threshold to the
- *            `want`-th smallest upper bound, and keeps the rows within it
- *   scan     lists the rows of some tiles whose lower bound is within the threshold
- *
- * A search is sample, refine, and then scan and refine over ever larger shares of the tiles. Every
- * threshold is proven by `want` real rows, so a poor sample costs time and never a row.
- */
+/* What the kernels of a search are given, and how they are launched. README has the outline. */
 #ifndef FACEVEC_CUDA_PLAN_H
 #define FACEVEC_CUDA_PLAN_H
 
@@ -24,7 +14,9 @@ extern "C"
 
 /* The columns of one matrix instruction. Codes of so many probes are interleaved by chunk. */
 #define PROBE_GROUP 8
-#define WIDEST_PRODUCT 4 /* groups; the codes are padded to a multiple */
+
+/* The groups whose sums scan_wide_rows has registers for. The codes are padded to a multiple. */
+#define WIDEST_PRODUCT 4
 
 typedef struct ProbeState
 {
@@ -34,6 +26,20 @@ typedef struct ProbeState
 	uint32_t arrived; /* blocks of refine that have done their part */
 	uint32_t longest; /* the highest count so far */
 } ProbeState;
+
+/* A tile in which the filter chose a row. */
+typedef struct __align__(8) LiveTile
+{
+	uint32_t number;
+	uint32_t first_word; /* of its chosen rows; a tile of vectors has no other */
+}
+LiveTile;
+
+typedef struct ChosenCounts
+{
+	uint32_t tiles;
+	uint32_t rows;
+} ChosenCounts;
 
 /* The pointers are the device's. */
 typedef struct Plan
@@ -50,19 +56,29 @@ typedef struct Plan
 	Refined *lists; /* [probe_count][capacity] */
 	uint32_t capacity;
 
-	/* In the host's memory: the last refine writes each state, and the start of each list. */
+	/* If the filter has steps, choose_rows writes these, and only the live tiles are visited. */
+	Filter filter;
+	ChosenCounts *chosen_counts;
+	uint32_t *chosen_words; /* [tiles][tile_rows / WORD_ROWS] */
+	LiveTile *live_tiles;   /* in no fixed order */
+
+	/* In the host's memory: the last refine writes these, and of each list only the start. */
+	ChosenCounts *final_counts;
 	ProbeState *final_states;
 	Refined *final_lists; /* [probe_count][final_capacity] */
 	uint32_t final_capacity;
 } Plan;
 
-/* Tiles 0, stride, 2 stride ..., `count` in all, less every `skip`-th of them. */
+/*
+ * Tiles 0, stride, 2 stride ..., `count` in all, less every `skip`-th of them. Under a filter these
+ * are positions among the live tiles, whose number only the card knows: see kernel.cuh.
+ */
 typedef struct Tiles
 {
 	uint32_t stride;
 	uint32_t count;
 	uint32_t skip;  /* 0: none */
-	bool backwards; /* every other search: it then starts on what the last left in the L2 cache */
+	bool backwards; /* in turns, so that a search starts on what the last left in the L2 cache */
 } Tiles;
 
 typedef enum Selection
@@ -85,6 +101,8 @@ extern bool kernels_can_overlap(void);
 /* Both arguments point into the device's memory. */
 extern void launch_move_rows(const Launcher *launcher, const Shard *shard,
                              const Transfer *transfer);
+
+extern void launch_choose_rows(const Launcher *launcher, const Plan *plan);
 
 /* A sample writes entry i of each list for the i-th tile; the states must count them already. */
 extern void launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);

@@ -4,7 +4,7 @@
 
 #include "engine/dots.cuh"
 
-/* A probe as a scan needs it. One beyond the last has a threshold that nothing passes. */
+/* A probe as a scan needs it. Those that pad the last group have a NaN threshold. */
 typedef struct ScanProbe
 {
 	ProbeTerms terms;
@@ -48,14 +48,20 @@ read_probes(ScanProbe probes[], const Plan *plan, CodeFormat format, uint32_t gr
 	__syncthreads();
 }
 
+/*
+ * A row that is not chosen reads as an empty slot, whose key is NaN and passes no test. The
+ * addresses come first so that each load is predicated: branches would make them wait in turn.
+ */
 DEVICE void
-read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, CodeFormat format, uint32_t row)
+read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, CodeFormat format, uint32_t row,
+         bool chosen)
 {
-	uint2 words = __ldg((const uint2 *) span->plane[scales_plane(format)] + row);
+	const uint2 *scale = (const uint2 *) span->plane[scales_plane(format)] + row;
+	const float *norm = (const float *) span->plane[PLANE_NORM] + row;
+	uint2 words = chosen ? __ldg(scale) : uint2{};
 
 	rows->scale[r] = {__uint_as_float(words.x), (uint16_t) words.y, (uint16_t) (words.y >> 16)};
-	rows->norm[r] =
-		plan->metric == METRIC_COSINE ? 0 : __ldg((const float *) span->plane[PLANE_NORM] + row);
+	rows->norm[r] = chosen && plan->metric != METRIC_COSINE ? __ldg(norm) : 0;
 }
 
 DEVICE LaneRows
@@ -64,7 +70,7 @@ read_rows(const Plan *plan, Tile tile, CodeFormat format)
 	LaneRows rows;
 #pragma unroll
 	for (int r = 0; r < LANE_ROWS; r++)
-		read_row(&rows, r, plan, tile.span, format, tile.first + lane_row(r));
+		read_row(&rows, r, plan, tile.span, format, tile.first + lane_row(r), is_chosen(tile, r));
 	return rows;
 }
 

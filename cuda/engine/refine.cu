@@ -3,10 +3,13 @@
 
 #include "engine/kernel.cuh"
 
+/* One block selects alone, so it is large. */
 #define THREADS 512
+
+/* A team of lanes reads 128 bytes of a plane at once, which is all of it at 256 dimensions. */
 #define ROW_LANES 8
 
-/* A key is found by its leading 24 bits, and rounded up. */
+/* A key is found by its leading 24 bits and rounded up, which adds 0.003 % and saves a round. */
 #define DIGIT_BITS 8
 #define DIGITS 3
 #define BINS (1 << DIGIT_BITS)
@@ -158,7 +161,38 @@ keep_within(Refined *list, uint32_t count, float threshold, Refined *copy, uint3
 	return kept;
 }
 
-/* The blocks of a probe share its new rows; the last to finish goes on alone. */
+/*
+ * True in the one block of a probe that arrives last, which then sees what all of them wrote.
+ *
+ * Each thread's fence orders its own writes before the barrier, and so before thread 0 counts the
+ * block as arrived: a release. The additions to the counter are atomic, so they form one chain, and
+ * the block that reads the last number has observed every earlier one. Its barrier and second fence
+ * order the reads of all its threads after that: an acquire. They read with __ldcg(), as the L1
+ * cache may hold a line of the list from before another block wrote to it.
+ *
+ * No block waits for another, so they need not be resident together.
+ */
+DEVICE bool
+arrives_last(uint32_t *arrived)
+{
+	__threadfence();
+	__syncthreads();
+	if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(arrived, 1) == gridDim.x - 1))
+		return false;
+	__threadfence();
+	return true;
+}
+
+/*
+ * The blocks of a probe share its new rows, and the last to finish selects alone. It may overwrite
+ * the list and the state, as every other block read them before it arrived. Writing the state also
+ * sets `arrived` back to 0 for the next launch.
+ *
+ * Grid    x: the multiprocessors, divided among the probes; y: a probe
+ * Block   512 threads, in teams of 8 for a row
+ * Shared  about 1 KB: a histogram and the scan over it
+ * Shapes  list[count] of slots -> their lower and upper keys -> those within the new threshold
+ */
 __global__ static void
 __launch_bounds__(THREADS, 2)
 	refine_and_select(const __grid_constant__ Plan plan, Selection selection)
@@ -171,6 +205,9 @@ __launch_bounds__(THREADS, 2)
 	ProbeState *shared_state = &plan.states[probe];
 	ProbeState state = {shared_state->threshold, shared_state->count, shared_state->refined, 0,
 	                    shared_state->longest};
+	if (selection == SELECT_THRESHOLD)
+		state.count = sample_size(&plan, state.count);
+
 	Refined *list = list_of(&plan, probe);
 	uint32_t count = MIN(state.count, plan.capacity), want = plan.probes[probe].want;
 
@@ -185,12 +222,8 @@ __launch_bounds__(THREADS, 2)
 			list[i].upper = row.upper;
 		}
 	}
-	__threadfence();
-	__syncthreads();
-	if (!__syncthreads_or(threadIdx.x == 0 &&
-	                      atomicAdd(&shared_state->arrived, 1) == gridDim.x - 1))
+	if (!arrives_last(&shared_state->arrived))
 		return;
-	__threadfence();
 
 	if (want <= count)
 		state.threshold = fminf(state.threshold, select_upper(list, count, want, &storage));
@@ -203,11 +236,14 @@ __launch_bounds__(THREADS, 2)
 	                      selection == SELECT_FINAL_ROWS ? plan.final_capacity : 0);
 	if (threadIdx.x == 0)
 		*(selection == SELECT_FINAL_ROWS ? &plan.final_states[probe] : shared_state) = state;
+	if (threadIdx.x == 0 && probe == 0 && selection == SELECT_FINAL_ROWS && is_filtered(&plan))
+		*plan.final_counts = *plan.chosen_counts;
 }
 
 void
 launch_refine_and_select(const Launcher *launcher, const Plan *plan, Selection selection)
 {
+	/* A block with fewer rows than warps would only add to the election. */
 	uint32_t useful = plan->capacity / (THREADS / WARP) + 1;
 	uint32_t blocks = MIN(MAX(launcher->multiprocessors / plan->probe_count, 1), useful);
 

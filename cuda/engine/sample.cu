@@ -1,17 +1,24 @@
 /* Picks the most promising row of each tile, by its first plane. */
 #include "engine/prune.cuh"
 
+/* As many as a multiprocessor has threads for, so that a sample needs no second round. */
 #define RESIDENT_BLOCKS 16
 
+/*
+ * Grid    x: a group of probes; y: shares of the tiles, a tile a warp at a time
+ * Block   128 threads
+ * Shared  384 bytes: the group's terms
+ * Shapes  codes[32][width] . probes[8][width] -> one slot for each tile and probe
+ */
 template <CodeFormat FORMAT>
 __global__ static void
 __launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan, Tiles tiles)
 {
-
 	const uint32_t row_bits = VECTOR_TILE_ROWS - 1;
 	__shared__ ScanProbe probes[PROBE_GROUP];
 
 	await_earlier_kernel();
+	tiles = tiles_to_sample(&plan, tiles);
 	read_probes(probes, &plan, FORMAT, 1);
 	FOR_EACH_TILE(index, tiles)
 	{
@@ -27,21 +34,24 @@ __launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan
 		for (int p = 0; p < LANE_PROBES; p++)
 		{
 			const ProbeTerms *terms = &probes[lane_probe(0, p)].terms;
-			uint32_t probe = lane_probe(blockIdx.x, p);
-			float best = INFINITY;
+			uint32_t probe = lane_probe(blockIdx.x, p), best = UINT32_MAX;
 #pragma unroll
 			for (int r = 0; r < LANE_ROWS; r++)
 			{
-				/* The row's number rides in the lowest bits of its estimated key. */
+				/*
+				 * The row's number replaces the lowest bits of its estimated key. Only chosen rows
+				 * take part, so the winner is one even if every key is NaN.
+				 */
 				float chord = estimated_chord(terms, &rows[r], (float) dots[0][r][p]);
-				uint32_t key = __float_as_uint(key_of_chord(terms, &rows[r], chord, terms->shift));
-				best = fminf(best, __uint_as_float((key & ~row_bits) | lane_row(r)));
+				uint32_t key = ordered_key(key_of_chord(terms, &rows[r], chord, terms->shift));
+				if (is_chosen(tile, r))
+					best = min(best, (key & ~row_bits) | lane_row(r));
 			}
 			for (int distance = 4; distance < WARP; distance *= 2)
-				best = fminf(best, __shfl_xor_sync(ALL_LANES, best, distance));
+				best = min(best, __shfl_xor_sync(ALL_LANES, best, distance));
 			if (lane_row(0) == 0 && probe < plan.probe_count)
 				list_of(&plan, probe)[index].slot =
-					tile.span->first_slot + tile.first + (__float_as_uint(best) & row_bits);
+					tile.span->first_slot + tile.first + (best & row_bits);
 		}
 	}
 }

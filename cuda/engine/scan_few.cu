@@ -1,9 +1,13 @@
-/* The scan for a few probes, which is bound by bytes. */
+/* The scan for a few probes, whose limit is memory bandwidth. */
 #include "engine/prune.cuh"
 
+/* Leaves a thread 96 registers, enough to have eight 16-byte loads in flight. */
 #define RESIDENT_BLOCKS 5
 
-/* Rows that the high plane left, until a warp has a tile's worth of them. */
+/*
+ * A warp saves up the rows that the high plane leaves, in a ring, until they fill a tile. Up to 31
+ * may be waiting when another 32 arrive.
+ */
 #define WAITING_ROWS (2 * VECTOR_TILE_ROWS)
 
 typedef struct WaitingRows
@@ -31,7 +35,7 @@ finish_waiting(const Plan *plan, const WaitingRows *waiting, uint32_t first, uin
 		const Span *span = span_before(&plan->shard, slot, false);
 		int2 high = waiting->dots[entry][threadIdx.x % 4];
 
-		read_row(&stored, r, plan, span, FORMAT_JOINED, slot - span->first_slot);
+		read_row(&stored, r, plan, span, FORMAT_JOINED, slot - span->first_slot, true);
 		bytes.row[r] = lane_bytes(plan, span, PLANE_LOW, slot - span->first_slot);
 #pragma unroll
 		for (int p = 0; p < LANE_PROBES; p++)
@@ -47,7 +51,14 @@ finish_waiting(const Plan *plan, const WaitingRows *waiting, uint32_t first, uin
 	__syncwarp();
 }
 
-/* The low plane is read only for rows that the high one leaves. */
+/*
+ * Streams the high plane, and reads the low one only for the rows that it leaves.
+ *
+ * Grid    x: one group of probes; y: as many blocks as are resident, a tile a warp at a time
+ * Block   128 threads
+ * Shared  9,984 bytes: the probes' terms at both levels, and a ring of waiting rows for each warp
+ * Shapes  nibbles[32][2 half] . probes[8][2 half] -> the slots within each threshold
+ */
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	scan_progressively(const __grid_constant__ Plan plan, Tiles tiles)
@@ -59,6 +70,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	uint32_t arrived = 0, finished = 0;
 
 	await_earlier_kernel();
+	tiles = tiles_to_scan(&plan, tiles);
 	read_probes(all_coarse, &plan, FORMAT_NIBBLES, 1);
 	read_probes(all_full, &plan, FORMAT_JOINED, 1);
 	FOR_EACH_TILE(index, tiles)
@@ -76,7 +88,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 		terms_of(rows, &plan, &stored);
 		uint32_t survivors = prune_by_key(dots[0], rows, coarse);
 
-		/* Four lanes share a row; the first of them stands for it in the ballot. */
+		/* A row waits if any probe wants it. Its four lanes agree, and the first one votes. */
 		survivors |= survivors >> LANE_ROWS;
 		survivors |= __shfl_xor_sync(ALL_LANES, survivors, 1);
 		survivors |= __shfl_xor_sync(ALL_LANES, survivors, 2);

@@ -1,11 +1,14 @@
-/* Scans in one step, of the sketch or of all 8 bits: matrix products that select in the epilogue.
+/*
+ * The scans whose limit is arithmetic. They multiply the sketch, or all 8 bits at once, with many
+ * probes, and test each product while it is still in a register.
  */
 #include "engine/prune.cuh"
 
-/* For a block's probes. Every card allows this much. */
+/* For a block's probes. Every card allows 48 KB without being asked for more. */
 #define SHARED_BYTES (40 << 10)
 
-/* Operands of 16 registers each decide how many blocks fit. */
+/* An operand is a chunk of a tile, and takes 16 registers a lane. That decides how many blocks fit.
+ */
 #define RESIDENT_BLOCKS(operands) ((operands) <= 1 ? 5 : (operands) <= 4 ? 4 : 2)
 #define WIDE_RESIDENT_BLOCKS 3
 
@@ -59,7 +62,14 @@ meet_probes(const Plan *plan, Tile tile, const uint4 operands[OPERANDS][LANE_ROW
 	}
 }
 
-/* A warp holds its tile in registers, and the probes pass by from shared memory. */
+/*
+ * A warp holds its tile in registers, and the probes pass by from shared memory.
+ *
+ * Grid    x: as many groups of probes as fit in shared memory; y: shares of the tiles
+ * Block   128 threads
+ * Shared  up to 40 KB: the codes of the block's probes, then their terms
+ * Shapes  codes[32][up to 512] . probes[8 groups][up to 512] -> the slots within each threshold
+ */
 template <CodeFormat FORMAT, int CHUNKS>
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
@@ -72,6 +82,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
 	ScanProbe *probes = (ScanProbe *) (codes + words);
 
 	await_earlier_kernel();
+	share.tiles = tiles_to_scan(&plan, share.tiles);
 	for (uint32_t word = threadIdx.x; word < words; word += SCAN_THREADS)
 		codes[word] = ((const uint4 *) plan.codes)[min(blockIdx.x * words + word, all_words - 1)];
 	read_probes(probes, &plan, FORMAT, share.groups);
@@ -96,7 +107,15 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
 	}
 }
 
-/* Rows too wide for the registers pass by instead, and the sums are held. */
+/*
+ * Rows of more than 512 dimensions do not fit in the registers. So the warp holds the sums, and
+ * rows and probes pass by a chunk at a time.
+ *
+ * Grid    x: four groups of probes; y: shares of the tiles, a tile a warp at a time
+ * Block   128 threads
+ * Shared  1,536 bytes: the probes' terms
+ * Shapes  codes[32][2 half] . probes[32][2 half] -> the slots within each threshold
+ */
 __global__ static void
 __launch_bounds__(SCAN_THREADS, WIDE_RESIDENT_BLOCKS)
 	scan_wide_rows(const __grid_constant__ Plan plan, Tiles tiles)
@@ -104,6 +123,7 @@ __launch_bounds__(SCAN_THREADS, WIDE_RESIDENT_BLOCKS)
 	__shared__ ScanProbe probes[WIDEST_PRODUCT * PROBE_GROUP];
 
 	await_earlier_kernel();
+	tiles = tiles_to_scan(&plan, tiles);
 	read_probes(probes, &plan, FORMAT_JOINED, WIDEST_PRODUCT);
 	FOR_EACH_TILE(index, tiles)
 	{

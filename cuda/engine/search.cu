@@ -1,4 +1,6 @@
-/* Plans a search, feeds it to the card and collects its lists. plan.h has the outline. */
+/* Plans a search, feeds it to the card and collects its lists. README has the outline. */
+#include <assert.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "engine/gpu.h"
@@ -13,6 +15,8 @@ extern "C"
 
 /* A sample of this many tiles costs about one wave of warps. */
 #define SAMPLE_TILES 2048
+
+/* Many probes each refine their own sample, so theirs is smaller. */
 #define FEWEST_SAMPLE_TILES 256
 
 /*
@@ -21,14 +25,24 @@ extern "C"
  */
 #define GROWTH_FOR_FEW 100
 #define GROWTH_FOR_MANY 24
+
+/* More than the largest shard needs at these rates. */
 #define MOST_SCANS 8
 
 /* Rows listed for each that proves to be within the threshold, with room to spare. */
 #define LIST_FACTOR 16
+
+/* No list is shorter than this, nor all together: an overflow costs a whole second run. */
 #define ROOMY_LIST 65536
 #define ROOMY_LISTS (4 << 20)
 
+/* Rows that the last kernel writes straight to the host, 3 MB. Longer lists are copied later. */
 #define FINAL_LISTS (1 << 18)
+
+/* Probes that take a thread some tens of microseconds, which is worth waking it for. */
+#define STAGE_PIECE_PROBES 64
+#define COLLECT_PIECE_PROBES 256
+
 #define FETCH_THREADS 256
 
 typedef struct Schedule
@@ -45,7 +59,7 @@ rows_of(const Shard *shard)
 	return shard->tiles * shard->layout.tile_rows;
 }
 
-/* A list this long that overflows is over its collector's quota, or holds the whole shard. */
+/* No list need be longer: this is the whole shard, or more than a collector would accept. */
 static uint32_t
 longest_list(const ShardSearch *search)
 {
@@ -64,6 +78,8 @@ schedule_for(const ShardSearch *search)
 	for (uint32_t p = 0; p < set->count; p++)
 		if (set->probes[p].want < rows)
 			want = MAX(want, set->probes[p].want);
+
+	/* A sample has one row a tile, so it cannot prove a threshold for a very large `want`. */
 	if (want > 0 && (rows <= UNSAMPLED_ROWS / set->count || 2 * want > tiles))
 		schedule.capacity = rows;
 	else if (want > 0)
@@ -87,7 +103,7 @@ schedule_for(const ShardSearch *search)
 /* Where each input lies, in the host's buffer and in the card's. */
 typedef struct Inputs
 {
-	size_t probes, states, spans, values, codes, bytes;
+	size_t probes, states, spans, values, codes, counts, steps, places, bytes;
 } Inputs;
 
 typedef struct Staging
@@ -105,11 +121,14 @@ arrange_inputs(const Plan *plan)
 	size_t padded = round_up(count, PROBE_GROUP * (count <= PROBE_GROUP ? 1 : WIDEST_PRODUCT));
 	Inputs at = {};
 
-	at.states = count * sizeof(PreparedProbe);
-	at.spans = round_up(at.states + count * sizeof(ProbeState), CHUNK_BYTES);
-	at.values = round_up(at.spans + plan->shard.span_count * sizeof(Span), CHUNK_BYTES);
-	at.codes = round_up(at.values + count * 2 * plan->shard.layout.half * sizeof(float), 512);
-	at.bytes = at.codes + padded * plan->code_bytes;
+	at.probes = place_array(&at.bytes, count * sizeof(PreparedProbe));
+	at.states = place_array(&at.bytes, count * sizeof(ProbeState));
+	at.spans = place_array(&at.bytes, plan->shard.span_count * sizeof(Span));
+	at.values = place_array(&at.bytes, count * 2 * plan->shard.layout.half * sizeof(float));
+	at.codes = place_array(&at.bytes, padded * plan->code_bytes);
+	at.counts = place_array(&at.bytes, sizeof(ChosenCounts));
+	at.steps = place_array(&at.bytes, plan->filter.step_count * sizeof(FilterStep));
+	at.places = place_array(&at.bytes, plan->filter.place_count * sizeof(int64_t));
 	return at;
 }
 
@@ -123,7 +142,7 @@ stage_probes(void *context, size_t begin, size_t end)
 	size_t code_bytes = staging->plan->code_bytes;
 	size_t floats = 2 * (size_t) staging->plan->shard.layout.half;
 
-	memcpy((PreparedProbe *) staging->memory + begin, set->probes + begin,
+	memcpy((PreparedProbe *) (staging->memory + staging->at.probes) + begin, set->probes + begin,
 	       (end - begin) * sizeof(PreparedProbe));
 	memcpy((float *) (staging->memory + staging->at.values) + begin * floats,
 	       set->values + begin * floats, (end - begin) * floats * sizeof(float));
@@ -135,6 +154,20 @@ stage_probes(void *context, size_t begin, size_t end)
 		for (size_t at = 0; at < code_bytes; at += CHUNK_BYTES)
 			memcpy(first_chunk + at * PROBE_GROUP, codes + p * code_bytes + at, CHUNK_BYTES);
 	}
+}
+
+static void
+stage_filter(const Staging *staging)
+{
+	const Filter *filter = staging->search->filter;
+
+	*(ChosenCounts *) (staging->memory + staging->at.counts) = ChosenCounts{};
+	if (filter->step_count > 0)
+		memcpy(staging->memory + staging->at.steps, filter->steps,
+		       filter->step_count * sizeof(FilterStep));
+	if (filter->place_count > 0)
+		memcpy(staging->memory + staging->at.places, filter->places,
+		       filter->place_count * sizeof(int64_t));
 }
 
 /* Takes the buffers and points the plan at them. */
@@ -149,32 +182,52 @@ make_plan(Gpu *gpu, const ShardSearch *search, bool sketched, uint32_t capacity,
 	plan->code_bytes = sketched ? search->shard.layout.width[PLANE_SKETCH] : 2 * set->code_half;
 	plan->capacity = capacity;
 	plan->final_capacity = MIN(capacity, FINAL_LISTS / set->count);
+	plan->filter = *search->filter;
 	*at = arrange_inputs(plan);
 
-	size_t state_bytes = set->count * sizeof(ProbeState);
+	size_t filtered_tiles = plan->filter.step_count > 0 ? plan->shard.tiles : 0;
+	size_t list_bytes = 0, output_bytes = 0;
+	size_t lists_at = place_array(&list_bytes, (size_t) set->count * capacity * sizeof(Refined));
+	size_t words_at =
+		place_array(&list_bytes, filtered_tiles * plan->shard.layout.tile_rows / CHAR_BIT);
+	size_t live_at = place_array(&list_bytes, filtered_tiles * sizeof(LiveTile));
+
+	/* The outputs keep their places: a second run starts from the states that the first left. */
+	size_t states_at = place_array(&output_bytes, MAX_PASS_PROBES * sizeof(ProbeState));
+	size_t counts_at = place_array(&output_bytes, sizeof(ChosenCounts));
+	size_t final_at = place_array(&output_bytes, FINAL_LISTS * sizeof(Refined));
+
 	Status status = buffer_take(gpu, &gpu->inputs, at->bytes);
 	status = status ? status : buffer_take(gpu, &gpu->work, at->bytes);
-	status = status
-	             ? status
-	             : buffer_take(gpu, &gpu->lists, (size_t) set->count * capacity * sizeof(Refined));
-	status =
-		status ? status
-			   : buffer_take(gpu, &gpu->outputs,
-	                         MAX_PASS_PROBES * sizeof(ProbeState) + FINAL_LISTS * sizeof(Refined));
+	status = status ? status : buffer_take(gpu, &gpu->lists, list_bytes);
+	status = status ? status : buffer_take(gpu, &gpu->outputs, output_bytes);
 
-	const char *work = gpu->work.memory;
+	char *work = gpu->work.memory, *lists = gpu->lists.memory, *outputs = gpu->outputs.memory;
 	plan->shard.spans = (const Span *) (work + at->spans);
-	plan->probes = (const PreparedProbe *) work;
+	plan->probes = (const PreparedProbe *) (work + at->probes);
 	plan->states = (ProbeState *) (work + at->states);
 	plan->values = (const float *) (work + at->values);
 	plan->codes = (const int8_t *) (work + at->codes);
-	plan->lists = (Refined *) gpu->lists.memory;
-	plan->final_states = (ProbeState *) gpu->outputs.memory;
-	plan->final_lists = (Refined *) (gpu->outputs.memory + state_bytes);
+	plan->filter.steps = (FilterStep *) (work + at->steps);
+	plan->filter.places = (int64_t *) (work + at->places);
+	plan->chosen_counts = (ChosenCounts *) (work + at->counts);
+	plan->lists = (Refined *) (lists + lists_at);
+	plan->chosen_words = (uint32_t *) (lists + words_at);
+	plan->live_tiles = (LiveTile *) (lists + live_at);
+	plan->final_states = (ProbeState *) (outputs + states_at);
+	plan->final_counts = (ChosenCounts *) (outputs + counts_at);
+	plan->final_lists = (Refined *) (outputs + final_at);
 	return status;
 }
 
-/* Unlike the copy engine, a kernel hands over to the next one at once. */
+/*
+ * Copies the inputs from pinned memory. The copy engine would do too, but the next kernel starts
+ * microseconds later after it than after a kernel.
+ *
+ * Grid    a thread for each 16 bytes
+ * Block   256 threads
+ * Shared  none
+ */
 __global__ static void
 fetch(uint4 *target, const uint4 *source, size_t words)
 {
@@ -194,6 +247,11 @@ launch_all(Gpu *gpu, Schedule schedule)
 	uint32_t tiles = plan->shard.tiles;
 
 	gpu->backwards = !gpu->backwards;
+	if (plan->filter.step_count > 0)
+	{
+		launch_choose_rows(&launcher, plan);
+		launcher = gpu->launcher;
+	}
 	if (schedule.sample_tiles > 0)
 	{
 		Tiles sample = {tiles / schedule.sample_tiles, schedule.sample_tiles, 0};
@@ -223,10 +281,13 @@ start(Gpu *gpu, const ShardSearch *search, Schedule schedule, bool again)
 	Staging staging = {search, &gpu->plan};
 	Status status = make_plan(gpu, search, sketched, schedule.capacity, &staging.at);
 
+	assert(schedule.capacity > 0 && schedule.scans > 0);
+	assert(schedule.sample_tiles <= MIN(schedule.capacity, search->shard.tiles));
 	if (status)
 		return status;
 	staging.memory = gpu->inputs.memory;
-	parallel_for(search->probes->count, 64, stage_probes, &staging);
+	parallel_for(search->probes->count, STAGE_PIECE_PROBES, stage_probes, &staging);
+	stage_filter(&staging);
 	memcpy(staging.memory + staging.at.spans, search->shard.spans,
 	       search->shard.span_count * sizeof(Span));
 	for (uint32_t p = 0; p < search->probes->count; p++)
@@ -307,6 +368,28 @@ collect_lists(void *context, size_t begin, size_t end)
 	}
 }
 
+static Status
+collect_chosen_rows(const Plan *plan, const ShardSearch *search)
+{
+	const Shard *shard = &search->shard;
+	size_t tile_words = shard->layout.tile_rows / WORD_ROWS;
+
+	search->chosen->count += plan->final_counts->rows;
+	if (!search->chosen->words)
+		return STATUS_SUCCESS;
+
+	uint32_t *words = (uint32_t *) reallocate(NULL, shard->tiles * tile_words, sizeof *words);
+
+	cudaError_t error =
+		cudaMemcpy(words, plan->chosen_words, shard->tiles * tile_words * sizeof *words,
+	               cudaMemcpyDeviceToHost);
+	for (const Span *span = shard->spans; span < shard->spans + shard->span_count; span++)
+		memcpy(search->chosen->words + span->first_slot / WORD_ROWS,
+		       words + span->first_tile * tile_words, span->rows / CHAR_BIT);
+	free(words);
+	return status_of(error);
+}
+
 Status
 gpu_finish_search(void *context, const ShardSearch *search)
 {
@@ -317,9 +400,9 @@ gpu_finish_search(void *context, const ShardSearch *search)
 
 	status = status ? status : run_to_fit(gpu, search);
 	if (!status)
-		parallel_for(plan->probe_count, 256, collect_lists, &staging);
+		parallel_for(plan->probe_count, COLLECT_PIECE_PROBES, collect_lists, &staging);
 	for (uint32_t p = 0; p < plan->probe_count && !status; p++)
 		if (plan->final_states[p].count > plan->final_capacity)
 			status = collect_long_list(gpu, p, &search->collectors[p]);
-	return status;
+	return status || plan->filter.step_count == 0 ? status : collect_chosen_rows(plan, search);
 }

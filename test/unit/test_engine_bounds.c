@@ -4,10 +4,10 @@
 
 #include "engine/contract.h"
 #include "engine/samples.h"
+#include "engine/variants.h"
 #include "engine/cpu/kernels.h"
 #include "common/service/memory.h"
 
-#define PICK(choices) (choices)[next_random(&state) % (sizeof(choices) / sizeof *(choices))]
 #define A_HASH 0 /* in a list of dimensions */
 #define FIRST_PROBE 1000000000
 #define MOST_VALUES 600000
@@ -167,18 +167,5 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 int
 main(int argc, char **argv)
 {
-	uint64_t cases = argc > 2 ? strtoull(argv[2], NULL, 10) : 56;
-
-	placement = argc > 1 && strcmp(argv[1], "gpu") == 0 ? PLACE_GPU : PLACE_CPU;
-	for (int gpus = 1; placement == PLACE_GPU && gpus <= 4; gpus *= 2)
-		run_cases(gpus, 1000 * gpus, cases, gpus == 1);
-	for (size_t i = 0, runs = 0; placement == PLACE_CPU && all_cpu_kernels[i]; i++)
-	{
-		cpu_kernels = all_cpu_kernels[i];
-		if (cpu_kernels->supported())
-			run_cases(0, 1000 * i, cases, runs++ == 0);
-		else
-			printf("skipped the %s kernels, which this processor cannot run\n", cpu_kernels->name);
-	}
-	return 0;
+	return run_on_each_device(argc, argv, 56, &placement, run_cases);
 }

@@ -3,6 +3,7 @@
 #define FACEVEC_ENGINE_BACKEND_BACKEND_H
 
 #include "engine/backend/collector.h"
+#include "engine/backend/filter.h"
 #include "engine/codec/codec.h"
 #include "engine/codec/probe.h"
 #include "common/engine_protocol.h"
@@ -24,11 +25,20 @@ typedef struct Transfer
 	uint8_t *records; /* one for each slot; NULL empties the slots */
 } Transfer;
 
+/* The rows that a filter chose. The search of each shard adds its own. */
+typedef struct ChosenRows
+{
+	uint64_t count;
+	uint32_t *words; /* a bit for each slot; NULL if nobody needs them */
+} ChosenRows;
+
 typedef struct ShardSearch
 {
-	Shard shard;
+	Shard shard; /* its spans have the filter's tag t in PLANE_TAG + t */
 	const ProbeSet *probes;
 	Collector *collectors; /* one for each probe */
+	const Filter *filter;
+	ChosenRows *chosen; /* left alone if the filter has no steps */
 } ShardSearch;
 
 /* Operations return STATUS_SUCCESS, STATUS_NO_MEMORY or STATUS_FAILED. */
@@ -43,7 +53,7 @@ typedef struct Backend
 	Status (*transfer)(void *context, const Shard *shard, const Transfer *transfer);
 
 	/*
-	 * Adds to each collector every row of the shard that its final threshold may admit. A search
+	 * Adds to each collector every chosen row that its final threshold may admit. A search
 	 * is begun on every device before any is finished, so that they work at once.
 	 */
 	Status (*begin_search)(void *context, const ShardSearch *search);

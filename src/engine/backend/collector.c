@@ -1,11 +1,15 @@
 #include "engine/backend/collector.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "common/service/memory.h"
+#include "engine/base/working.h"
 
-/* A collector keeps no more than this between passes. */
-#define KEPT_ROWS 4096
+/* What a collector keeps between passes: enough for a usual search, and 12 MB for all of them. */
+#define KEPT_ROWS 256
+
+/* Up to here insertion sorts faster than four passes over 256 counters. */
 #define FEW_ROWS 64
 
 static void
@@ -15,10 +19,15 @@ set_threshold(Collector *collector, float threshold)
 }
 
 void
-collector_reset(Collector *collector, const PreparedProbe *probe, size_t quota)
+collector_trim(Collector *collector)
 {
 	if (collector->capacity > KEPT_ROWS)
 		collector_free(collector);
+}
+
+void
+collector_reset(Collector *collector, const PreparedProbe *probe, size_t quota)
+{
 	collector->lock = (pthread_mutex_t) PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 	collector->threshold = probe->limit;
 	collector->overflowed = false;
@@ -49,8 +58,10 @@ partition(float *values, size_t count, float pivot)
 static float
 select_smallest(float *values, size_t count, size_t rank)
 {
+	assert(rank < count);
 	for (uint64_t draw = count;;)
 	{
+		/* Knuth's linear congruential generator. Any pivot gives the same result. */
 		draw = draw * 6364136223846793005u + 1;
 
 		float pivot = values[(draw >> 32) * count >> 32];
@@ -73,19 +84,23 @@ select_smallest(float *values, size_t count, size_t rank)
 static void
 tighten(Collector *collector)
 {
+	assert(collector->want > 0 && !collector->overflowed);
 	set_threshold(collector,
 	              select_smallest(collector->uppers, collector->upper_count, collector->want - 1));
 	collector->upper_count = collector->want;
 }
 
-/* Selecting now and then, unlike a heap, does not pass cache lines between threads for each row. */
+/*
+ * The threshold is lowered each time a sixteenth of `want` new bounds have come. A heap would lower
+ * it for each row, but would pass its cache lines from thread to thread as often.
+ */
 static void
 note_upper(Collector *collector, float upper)
 {
 	if (collector->want == UINT32_MAX || !(upper < collector->threshold))
 		return;
-	collector->uppers = reserve(collector->uppers, &collector->upper_capacity,
-	                            collector->upper_count + 1, sizeof(float));
+	collector->uppers = working_reserve(collector->uppers, &collector->upper_capacity,
+	                                    collector->upper_count + 1, sizeof(float));
 	collector->uppers[collector->upper_count++] = upper;
 	if (collector->upper_count >= collector->want + collector->want / 16)
 		tighten(collector);
@@ -120,8 +135,8 @@ collector_add(Collector *collector, const Refined *rows, size_t count)
 		if (collector->count == collector->capacity)
 		{
 			prune(collector);
-			collector->rows = reserve(collector->rows, &collector->capacity,
-			                          collector->count * 3 / 2 + 1, sizeof(Refined));
+			collector->rows = working_reserve(collector->rows, &collector->capacity,
+			                                  collector->count * 3 / 2 + 1, sizeof(Refined));
 		}
 		if (row->lower <= collector->threshold)
 		{
@@ -179,7 +194,7 @@ collector_finish(Collector *collector)
 void
 collector_free(Collector *collector)
 {
-	free(collector->uppers);
-	free(collector->rows);
+	working_free(collector->uppers, collector->upper_capacity, sizeof(float));
+	working_free(collector->rows, collector->capacity, sizeof(Refined));
 	*collector = (Collector){0};
 }

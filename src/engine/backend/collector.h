@@ -41,6 +41,8 @@ extern void collector_give_up(Collector *collector);
 /* Leaves the rows within the final threshold, sorted by lower bound. */
 extern void collector_finish(Collector *collector);
 
+/* Frees its lists if they are long. */
+extern void collector_trim(Collector *collector);
 extern void collector_free(Collector *collector);
 
 #endif

@@ -33,16 +33,15 @@ typedef enum Plane
 	PLANE_HASH,
 	PLANE_PRESENT, /* one byte, as a hash has no value to spare for "empty" */
 
+	/* Spare planes: they make searches faster, and are given up when memory is short. */
+	PLANE_SKETCH,       /* y on the leading principal axes, 7 bits in a byte */
+	PLANE_SKETCH_SCALE, /* its loss covers the other axes too */
+	PLANE_FINE,         /* int8: what high and low left over, in steps of scale / FINE_STEPS */
+	PLANE_FINE_SCALE,
+
 	PLANE_TAG,                              /* int64_t; tag t is in PLANE_TAG + t */
 	PLANE_TAG_STATE = PLANE_TAG + MAX_TAGS, /* a TagState in a byte, likewise */
-
-	/* Spare planes: they make searches faster, and are given up when memory is short. */
-	PLANE_SKETCH =
-		PLANE_TAG_STATE + MAX_TAGS, /* y on the leading principal axes, 7 bits in a byte */
-	PLANE_SKETCH_SCALE,             /* its loss covers the other axes too */
-	PLANE_FINE, /* int8: what high and low left over, in steps of scale / FINE_STEPS */
-	PLANE_FINE_SCALE,
-	PLANE_COUNT,
+	PLANE_COUNT = PLANE_TAG_STATE + MAX_TAGS,
 } Plane;
 
 typedef enum TagState
@@ -87,10 +86,10 @@ typedef struct CodeLayout
 /* Whole tiles of consecutive slots on one device. */
 typedef struct Span
 {
-	uint8_t *plane[PLANE_COUNT];
 	uint32_t first_slot;
 	uint32_t rows;
 	uint32_t first_tile; /* counted over the spans of this device */
+	uint8_t *plane[PLANE_COUNT];
 } Span;
 
 /* The part of a cache that one device holds, in slot order. */

@@ -2,12 +2,17 @@
  * Each block of rows goes through three stages, and each stage sees only what the one before
  * could not rule out: the first plane (the sketch, or else the high nibbles), all 8 bits, and the
  * best that the row has. Data that prunes badly thus costs about one scan of 8 bits.
+ *
+ * A filter runs before the first stage. If it chooses few of a block's rows, only their codes are
+ * read. Otherwise the block is scanned whole, and the other rows count as empty slots.
  */
 #include "engine/cpu/scan.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/codec/codec.h"
+#include "engine/cpu/choose.h"
 #include "engine/cpu/kernels.h"
 #include "engine/base/pool.h"
 #include "engine/codec/vector.h"
@@ -18,8 +23,14 @@
 /* A thread takes about this many bytes of the first plane at a time, for one probe. */
 #define PIECE_BYTES (512 << 10)
 
+/* Rows that are decoded together: their reads overlap, and they take the collector's lock once. */
 #define REFINE_BATCH 16
 
+/* What a row costs when it is picked out, in rows of a whole block; for one probe and for more. */
+#define PICKING_COST 2
+#define PICKING_COST_FOR_MANY 6
+
+/* For each probe of the search under way: see DotTask. */
 static bool chunks_fit[MAX_PASS_PROBES];
 
 typedef struct ScanBlock
@@ -29,6 +40,7 @@ typedef struct ScanBlock
 	const Span *span;
 	uint32_t first; /* in the span */
 	uint32_t rows;
+	const uint8_t *chosen; /* 1 or 0 for each row; NULL if all are */
 } ScanBlock;
 
 /* Rows of a block that are still of interest to one probe. */
@@ -51,7 +63,10 @@ prefetch_row(const ScanBlock *block, Plane plane, uint32_t row)
 		__builtin_prefetch(block_plane(block, plane, row) + at);
 }
 
-/* Then the low plane is prefetched whole, during the scan of the high one. */
+/*
+ * Many probes between them need the low plane of most rows. It is then prefetched whole, during
+ * the scan of the high one.
+ */
 static bool
 reads_most_rows(const ScanBlock *block)
 {
@@ -86,19 +101,40 @@ collect(const ScanBlock *block, uint32_t probe, const uint16_t *rows, size_t cou
 	collector_add(&block->search->collectors[probe], refined, count);
 }
 
-static void
-survivor_dots(const ScanBlock *block, Plane plane, uint32_t probe, const Survivors *survivors,
-              BlockDots *dots)
+/* For the sketch or a plane of nibbles, and one probe. */
+static DotTask
+dot_task(const ScanBlock *block, Plane plane, uint32_t probe, BlockDots *dots)
 {
 	const ProbeSet *set = block->search->probes;
-	size_t code_bytes = 2 * (size_t) set->code_half;
+	bool nibbles = plane != PLANE_SKETCH;
+	size_t width = block->layout->width[plane], code_bytes = nibbles ? 2 * set->code_half : width;
 
-	cpu_kernels->dots(&(DotTask){block_plane(block, plane, 0), block->layout->half, true,
-	                             survivors->rows, survivors->count, set->codes + probe * code_bytes,
-	                             code_bytes, 1, dots, NULL, NULL});
+	return (DotTask){
+		.plane = block_plane(block, plane, 0),
+		.width = width,
+		.nibbles = nibbles,
+		.count = block->rows,
+		.codes = (nibbles ? set->codes : set->sketches) + probe * code_bytes,
+		.code_bytes = code_bytes,
+		.probes = 1,
+		.dots = dots,
+	};
 }
 
-/* `high_dots` has an entry for each row of the block, or is NULL after a scan of the sketch. */
+static void
+survivor_dots(const ScanBlock *block, Plane plane, uint32_t probe, Survivors *survivors,
+              BlockDots *dots)
+{
+	DotTask task = dot_task(block, plane, probe, dots);
+
+	for (size_t i = 0; i < GROUP_ROWS; i++)
+		survivors->rows[survivors->count + i] = survivors->rows[0];
+	task.rows = survivors->rows;
+	task.count = survivors->count;
+	cpu_kernels->dots(&task);
+}
+
+/* `high_dots` has an entry for each row of the block, or is NULL if they are not known. */
 static void
 follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const int32_t *high_dots)
 {
@@ -115,8 +151,6 @@ follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const in
 			prefetch_row(block, PLANE_LOW, survivors->rows[i]);
 		__builtin_prefetch(block_plane(block, PLANE_FULL_SCALE, survivors->rows[i]));
 	}
-	for (size_t i = 0; i < GROUP_ROWS; i++)
-		survivors->rows[survivors->count + i] = survivors->rows[0];
 	if (!high_dots)
 		survivor_dots(block, PLANE_HIGH, probe, survivors, &high);
 	survivor_dots(block, PLANE_LOW, probe, survivors, &low);
@@ -145,32 +179,61 @@ follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const in
 		collect(block, probe, rows, waiting);
 }
 
+typedef struct FirstPlane
+{
+	Plane codes;
+	Plane scales;
+	Level level;
+} FirstPlane;
+
+static FirstPlane
+first_plane(const CodeLayout *layout)
+{
+	return layout->width[PLANE_SKETCH]
+	           ? (FirstPlane){PLANE_SKETCH, PLANE_SKETCH_SCALE, LEVEL_SKETCH}
+	           : (FirstPlane){PLANE_HIGH, PLANE_HIGH_SCALE, LEVEL_HIGH};
+}
+
+/* Sets `survivors` to the positions in `terms` that the first plane leaves for the probe. */
+static void
+prune(const ScanBlock *block, uint32_t probe, const BlockTerms *terms, const int32_t *dots,
+      size_t count, Survivors *survivors)
+{
+	const ShardSearch *search = block->search;
+
+	survivors->count = cpu_kernels->select_rows(
+		terms, dots, count, &search->probes->probes[probe].level[first_plane(block->layout).level],
+		collector_threshold(&search->collectors[probe]), survivors->rows);
+}
+
+/* Gives the rows that are not chosen the terms of an empty slot, which pass no test. */
+VECTORIZED_TO_512 static void
+hide_rows(BlockTerms *restrict terms, const uint8_t *restrict chosen, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+	{
+		terms->base[i] = chosen[i] ? terms->base[i] : NAN;
+		terms->weight[i] = chosen[i] ? terms->weight[i] : NAN;
+	}
+}
+
 static void
 scan_vectors(const ScanBlock *block)
 {
 	const ProbeSet *set = block->search->probes;
-	bool sketched = block->layout->width[PLANE_SKETCH] > 0;
-	Plane plane = sketched ? PLANE_SKETCH : PLANE_HIGH;
-	Level level = sketched ? LEVEL_SKETCH : LEVEL_HIGH;
+	FirstPlane plane = first_plane(block->layout);
 	_Alignas(CHUNK_BYTES) BlockDots dots[PROBE_GROUP];
 	BlockTerms terms;
 	Survivors survivors;
-	DotTask task = {
-		.plane = block_plane(block, plane, 0),
-		.width = block->layout->width[plane],
-		.nibbles = !sketched,
-		.count = block->rows,
-		.code_bytes = sketched ? block->layout->width[plane] : 2 * set->code_half,
-		.dots = dots,
-	};
 
-	cpu_kernels->read_terms(
-		set->metric,
-		(const RowScale *) block_plane(block, sketched ? PLANE_SKETCH_SCALE : PLANE_HIGH_SCALE, 0),
-		(const float *) block_plane(block, PLANE_NORM, 0), block->rows, &terms);
+	cpu_kernels->read_terms(set->metric, (const RowScale *) block_plane(block, plane.scales, 0),
+	                        (const float *) block_plane(block, PLANE_NORM, 0), block->rows, &terms);
+	if (block->chosen)
+		hide_rows(&terms, block->chosen, block->rows);
 	for (uint32_t first = 0; first < set->count; first += PROBE_GROUP)
 	{
-		task.codes = (sketched ? set->sketches : set->codes) + first * task.code_bytes;
+		DotTask task = dot_task(block, plane.codes, first, dots);
+
 		task.chunks_fit = chunks_fit + first;
 		task.probes = MIN(PROBE_GROUP, set->count - first);
 		task.next_plane =
@@ -178,12 +241,55 @@ scan_vectors(const ScanBlock *block)
 		cpu_kernels->dots(&task);
 		for (uint32_t p = 0; p < task.probes; p++)
 		{
-			survivors.count = cpu_kernels->select_rows(
-				&terms, dots[p], block->rows, &set->probes[first + p].level[level],
-				collector_threshold(&block->search->collectors[first + p]), survivors.rows);
+			prune(block, first + p, &terms, dots[p], block->rows, &survivors);
 			if (survivors.count > 0)
-				follow_up(block, first + p, &survivors, sketched ? NULL : dots[p]);
+				follow_up(block, first + p, &survivors, task.nibbles ? dots[p] : NULL);
 		}
+	}
+}
+
+/* The chosen rows are packed together, and filled up to whole words with empty slots. */
+static void
+scan_picked_vectors(const ScanBlock *block)
+{
+	const ProbeSet *set = block->search->probes;
+	FirstPlane plane = first_plane(block->layout);
+	RowScale scales[BLOCK_ROWS];
+	float norms[BLOCK_ROWS];
+	BlockDots dots;
+	BlockTerms terms;
+	Survivors picked, survivors;
+
+	picked.count = 0;
+	for (uint32_t first = 0; first < block->rows; first += WORD_ROWS)
+		for (uint32_t word = chosen_word(block->chosen + first); word; word &= word - 1)
+		{
+			uint32_t row = first + __builtin_ctz(word);
+
+			prefetch_row(block, plane.codes, row);
+			scales[picked.count] = ((const RowScale *) block_plane(block, plane.scales, 0))[row];
+			if (set->metric != METRIC_COSINE)
+				norms[picked.count] = ((const float *) block_plane(block, PLANE_NORM, 0))[row];
+			picked.rows[picked.count++] = row;
+		}
+
+	size_t padded = round_up(picked.count, WORD_ROWS);
+
+	for (size_t i = picked.count; i < padded; i++)
+	{
+		scales[i] = (RowScale){0};
+		norms[i] = 0;
+		dots[i] = 0;
+	}
+	cpu_kernels->read_terms(set->metric, scales, norms, padded, &terms);
+	for (uint32_t probe = 0; probe < set->count; probe++)
+	{
+		survivor_dots(block, plane.codes, probe, &picked, &dots);
+		prune(block, probe, &terms, dots, padded, &survivors);
+		for (size_t i = 0; i < survivors.count; i++)
+			survivors.rows[i] = picked.rows[survivors.rows[i]];
+		if (survivors.count > 0)
+			follow_up(block, probe, &survivors, NULL);
 	}
 }
 
@@ -200,15 +306,47 @@ scan_hashes(const ScanBlock *block)
 		Collector *collector = &block->search->collectors[p];
 		uint64_t probe = set->probes[p].hash;
 		float threshold = collector_threshold(collector);
-		size_t count = cpu_kernels->select_hashes(hashes, block->rows, probe,
-		                                          threshold < 0 ? -1 : MIN(threshold, 64), rows);
+		size_t near = cpu_kernels->select_hashes(hashes, block->rows, probe,
+		                                         threshold < 0 ? -1 : MIN(threshold, 64), rows);
+		size_t count = 0;
 
-		for (size_t i = 0; i < count; i++)
-			refined[i] = refined_hash(block->span, block->first + rows[i],
-			                          __builtin_popcountll(hashes[rows[i]] ^ probe));
+		for (size_t i = 0; i < near; i++)
+			if (!block->chosen || block->chosen[rows[i]])
+				refined[count++] = refined_hash(block->span, block->first + rows[i],
+				                                __builtin_popcountll(hashes[rows[i]] ^ probe));
 		if (count > 0)
 			collector_add(collector, refined, count);
 	}
+}
+
+/* Returns the number of chosen slots. */
+static uint32_t
+scan_block(ScanBlock block)
+{
+	const ShardSearch *search = block.search;
+	uint32_t picking_cost = search->probes->count > 1 ? PICKING_COST_FOR_MANY : PICKING_COST;
+	uint32_t count = block.rows;
+	uint8_t chosen[BLOCK_ROWS];
+
+	if (search->filter->step_count > 0)
+	{
+		uint32_t *words = search->chosen->words;
+
+		count = choose_rows(search->filter, block.span, block.first, block.rows, chosen);
+		for (uint32_t row = 0; words && row < block.rows; row += WORD_ROWS)
+			words[(block.span->first_slot + block.first + row) / WORD_ROWS] =
+				chosen_word(chosen + row);
+	}
+	block.chosen = count < block.rows ? chosen : NULL;
+	if (count == 0)
+		return 0;
+	if (block.layout->shape.element == ELEMENT_HASH)
+		scan_hashes(&block);
+	else if (count * picking_cost < block.rows)
+		scan_picked_vectors(&block);
+	else
+		scan_vectors(&block);
+	return count;
 }
 
 static void
@@ -216,22 +354,26 @@ scan_tiles(void *context, size_t tile, size_t end)
 {
 	const ShardSearch *search = context;
 	const CodeLayout *layout = &search->shard.layout;
+	uint64_t chosen = 0;
 
 	while (tile < end)
 	{
-		ScanBlock block = {search, layout, span_of_tile(&search->shard, tile), 0, 0};
+		ScanBlock block = {search, layout, span_of_tile(&search->shard, tile), 0, 0, NULL};
 		block.first = (tile - block.span->first_tile) * layout->tile_rows;
 		block.rows =
 			MIN(MIN(BLOCK_ROWS, block.span->rows - block.first), (end - tile) * layout->tile_rows);
-		if (layout->shape.element == ELEMENT_HASH)
-			scan_hashes(&block);
-		else
-			scan_vectors(&block);
+		assert(block.rows > 0 && block.rows % layout->tile_rows == 0);
+		chosen += scan_block(block);
 		tile += block.rows / layout->tile_rows;
 	}
+	if (search->filter->step_count > 0)
+		__atomic_fetch_add(&search->chosen->count, chosen, __ATOMIC_RELAXED);
 }
 
-/* A 16-bit sum takes two bytes of each word, from both halves. Nearly every real probe passes. */
+/*
+ * Whether AVX2 may sum a whole chunk of nibbles in 16 bits with this probe; nearly every real one
+ * passes. Each such sum takes two bytes of every word of the chunk, from both halves of the code.
+ */
 static bool
 chunk_sums_fit(const int8_t *codes, size_t code_half)
 {

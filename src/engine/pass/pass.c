@@ -1,30 +1,99 @@
 #include "engine/pass/pass.h"
 
+#include <assert.h>
+#include <stdlib.h>
+
 #include "engine/base/pool.h"
+#include "engine/base/working.h"
+#include "engine/pass/answer.h"
 
 /* Multiplications in a pass of about 5 ms on a GPU, and of about 80 ms on CPU threads. */
 #define GPU_PASS_WORK 2e12
 #define THREAD_PASS_WORK 1e10
 #define BRIEF_DIVISOR 4
 #define BOUND_WORK 64 /* what testing a pair costs, in multiplications */
+
+/* Up to here a pass is bound by reading the codes, so a narrower one would be no shorter. */
 #define NARROWEST_PASS 8
 
-#define PREPARE_PIECE_BYTES (32 << 10)
+/* Limits the memory of the prepared probes, which matters for very wide rows. */
 #define PASS_PROBE_BYTES (32 << 20)
+
+/* Some tens of microseconds of work, which is worth waking a thread for. */
+#define PREPARE_PIECE_BYTES (32 << 10)
+#define FINISH_PIECE_PROBES 64
+
+/* A candidate in a collector, in a job's list and in the reply, with room for the lists to grow. */
+#define WORKING_BYTES_PER_CANDIDATE 64
 
 static Scratch probe_scratch;
 
-uint32_t
-pass_width(const Cache *cache, bool brief)
+/* The spans that one device holds of the caches being scanned. */
+typedef struct SpanList
+{
+	Device *device;
+	Span *items;
+	size_t count;
+	size_t capacity;
+	uint32_t tiles;
+} SpanList;
+
+/* By device, GPUs first. */
+static SpanList device_spans[MAX_DEVICES];
+
+size_t
+candidates_with_room(void)
+{
+	return MIN(MAX_PASS_CANDIDATES, working_room() / WORKING_BYTES_PER_CANDIDATE);
+}
+
+void
+pass_reset(Pass *pass)
+{
+	static const Filter every_row;
+
+	for (uint32_t p = 0; p < pass->count; p++)
+		collector_trim(&pass->collectors[p]);
+	free(pass->chosen.words);
+	pass->chosen = (ChosenRows){0};
+	pass->cache_count = pass->slots = pass->count = 0;
+	pass->filter = &every_row;
+	pass->on_gpu = false;
+}
+
+bool
+pass_add_cache(Pass *pass, Cache *cache, const TagId tags[MAX_TAGS])
+{
+	PassCache added = {.cache = cache, .first_slot = pass->slots};
+
+	for (uint32_t tag = 0; tags && tag < MAX_TAGS; tag++)
+		while (tags[tag] && cache->tags[added.tags[tag]] != tags[tag])
+			if (++added.tags[tag] == MAX_TAGS)
+				return false;
+	pass->caches =
+		reserve(pass->caches, &pass->cache_capacity, pass->cache_count + 1, sizeof(PassCache));
+	pass->caches[pass->cache_count++] = added;
+	pass->slots += round_up(cache->map.slots_used, cache->store.layout.tile_rows);
+	return true;
+}
+
+/* The share of a whole pass that one probe takes in this cache. */
+static double
+probe_cost(const Cache *cache)
 {
 	const CodeLayout *layout = &cache->store.layout;
 	uint32_t slots = cache->map.slots_used;
 	double cpu_slots = (double) store_slots_on(&cache->store, cpu_device(), slots);
 	double pair_work = BOUND_WORK + (layout->width[PLANE_SKETCH] ?: layout->shape.dims);
-	double share = pair_work * ((slots - cpu_slots) / GPU_PASS_WORK +
-	                            cpu_slots / (THREAD_PASS_WORK * pool_threads()));
-	double fitting = fmin(1 / share / (brief ? BRIEF_DIVISOR : 1),
-	                      PASS_PROBE_BYTES / (double) (sizeof(float) * layout->shape.dims + 1));
+
+	return pair_work *
+	       ((slots - cpu_slots) / GPU_PASS_WORK + cpu_slots / (THREAD_PASS_WORK * pool_threads()));
+}
+
+static uint32_t
+width_at_cost(double cost, Shape shape)
+{
+	double fitting = fmin(1 / cost, PASS_PROBE_BYTES / (double) value_bytes(shape));
 	uint32_t width = NARROWEST_PASS;
 
 	while (width < MAX_PASS_PROBES && 2 * width <= fitting)
@@ -32,24 +101,43 @@ pass_width(const Cache *cache, bool brief)
 	return width;
 }
 
+uint32_t
+pass_width(const Pass *pass, bool brief)
+{
+	double cost = 0;
+
+	for (size_t c = 0; c < pass->cache_count; c++)
+		cost += probe_cost(pass->caches[c].cache);
+	return width_at_cost(brief ? BRIEF_DIVISOR * cost : cost, pass->caches[0].cache->key.shape);
+}
+
+uint32_t
+pass_width_for(const Cache *cache)
+{
+	return width_at_cost(probe_cost(cache), cache->key.shape);
+}
+
 typedef struct Preparation
 {
 	Pass *pass;
+	const Cache *cache;
 	ProbeSet *set;
+	size_t quota; /* 0 if the collectors hold the rows of earlier caches */
 } Preparation;
 
 static void
 prepare_probes(void *context, size_t begin, size_t end)
 {
 	const Preparation *preparation = context;
+	const Cache *cache = preparation->cache;
 	Pass *pass = preparation->pass;
 
 	for (size_t p = begin; p < end; p++)
 	{
-		probe_prepare(preparation->set, p, &pass->cache->store.layout, &pass->cache->codebook,
+		probe_prepare(preparation->set, p, &cache->store.layout, &cache->codebook,
 		              &pass->questions[p]);
-		collector_reset(&pass->collectors[p], &preparation->set->probes[p],
-		                MAX_PASS_CANDIDATES / pass->count);
+		if (preparation->quota > 0)
+			collector_reset(&pass->collectors[p], &preparation->set->probes[p], preparation->quota);
 	}
 }
 
@@ -61,28 +149,82 @@ finish_collectors(void *context, size_t begin, size_t end)
 		collector_finish(&pass->collectors[p]);
 }
 
-static Status
-search_shards(Pass *pass, const ProbeSet *set)
+/* Whether the same prepared probes and kernels serve both. Their tags may differ. */
+static bool
+are_coded_alike(const Cache *a, const Cache *b)
 {
+	const uint32_t *a_width = a->store.layout.width, *b_width = b->store.layout.width;
+
+	return codebooks_are_equal(&a->codebook, &b->codebook) &&
+	       a_width[PLANE_SKETCH] == b_width[PLANE_SKETCH] &&
+	       a_width[PLANE_FINE] == b_width[PLANE_FINE];
+}
+
+/* Gives the span the pass's slot numbers, and the filter's tag numbers. */
+static void
+add_span(SpanList *list, const PassCache *member, const Span *own)
+{
+	list->items = reserve(list->items, &list->capacity, list->count + 1, sizeof(Span));
+
+	Span *span = &list->items[list->count++];
+
+	*span = *own;
+	span->first_slot += member->first_slot;
+	span->first_tile = list->tiles;
+	list->tiles += own->rows / member->cache->store.layout.tile_rows;
+	for (uint32_t tag = 0; tag < MAX_TAGS; tag++)
+	{
+		span->plane[PLANE_TAG + tag] = own->plane[PLANE_TAG + member->tags[tag]];
+		span->plane[PLANE_TAG_STATE + tag] = own->plane[PLANE_TAG_STATE + member->tags[tag]];
+	}
+}
+
+static void
+add_spans(const PassCache *member)
+{
+	Cache *cache = member->cache;
 	PlacedShard shards[MAX_DEVICES];
-	ShardSearch searches[MAX_DEVICES];
 	size_t count =
-		store_shards(&pass->cache->store, pass->first_slot, pass->cache->map.slots_used, shards);
+		store_shards(&cache->store, member->skipped_slots, cache->map.slots_used, shards);
+
+	for (const PlacedShard *placed = shards; placed < shards + count; placed++)
+	{
+		/* The devices are one array, which ends with the CPU. */
+		SpanList *list = &device_spans[MAX_GPUS - (cpu_device() - placed->device)];
+
+		list->device = placed->device;
+		for (uint32_t s = 0; s < placed->shard.span_count; s++)
+			add_span(list, member, &placed->shard.spans[s]);
+	}
+}
+
+static Status
+search_devices(Pass *pass, const CodeLayout *layout, const ProbeSet *set)
+{
+	Device *devices[MAX_DEVICES];
+	ShardSearch searches[MAX_DEVICES];
 	Status status = STATUS_SUCCESS;
 	size_t begun = 0;
 
-	pass->on_gpu = count > 0 && shards[0].device->info.is_gpu;
-	while (begun < count && status == STATUS_SUCCESS)
+	for (const SpanList *list = device_spans; list < device_spans + MAX_DEVICES && !status; list++)
 	{
-		Device *device = shards[begun].device;
-		searches[begun] = (ShardSearch){shards[begun].shard, set, pass->collectors};
+		if (list->count == 0)
+			continue;
+
+		Device *device = devices[begun] = list->device;
+		searches[begun] = (ShardSearch){{*layout, list->items, list->count, list->tiles},
+		                                set,
+		                                pass->collectors,
+		                                pass->filter,
+		                                &pass->chosen};
+		pass->on_gpu |= device->info.is_gpu;
 		status = device_outcome(device->backend->begin_search(device->context, &searches[begun]));
 		begun += status == STATUS_SUCCESS;
 	}
 	/* The CPU is last in the list and first here, so that it works while the GPUs do. */
 	while (begun-- > 0)
 	{
-		Device *device = shards[begun].device;
+		Device *device = devices[begun];
 		Status finished =
 			device_outcome(device->backend->finish_search(device->context, &searches[begun]));
 		status = status == STATUS_SUCCESS ? finished : status;
@@ -90,84 +232,85 @@ search_shards(Pass *pass, const ProbeSet *set)
 	return status;
 }
 
+/* Whether the answers will hold rows that no collector has, and so must know which are chosen. */
+static bool
+needs_chosen_words(const Pass *pass)
+{
+	for (size_t c = 0; c < pass->cache_count; c++)
+		if (rowmap_unbounded(&pass->caches[c].cache->map)->count > 0)
+			return true;
+	for (uint32_t p = 0; p < pass->count; p++)
+		if (pass->questions[p].coverage == COVER_EVERYTHING)
+			return true;
+	return false;
+}
+
+/* Scans a cache, and with it all later ones that are coded alike. */
+static Status
+scan_group(Pass *pass, PassCache *leader, bool is_first)
+{
+	const CodeLayout *layout = &leader->cache->store.layout;
+	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count);
+	size_t quota = is_first ? divide_up(candidates_with_room(), pass->count) : 0;
+
+	parallel_for(pass->count,
+	             PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1,
+	             prepare_probes, &(Preparation){pass, leader->cache, &set, quota});
+	if (is_first && pass->filter->step_count > 0 && needs_chosen_words(pass))
+		pass->chosen.words = allocate_zeroed(pass->slots / WORD_ROWS, sizeof(uint32_t));
+
+	for (size_t d = 0; d < MAX_DEVICES; d++)
+		device_spans[d].count = device_spans[d].tiles = 0;
+	for (PassCache *member = leader; member < pass->caches + pass->cache_count; member++)
+		if (!member->scanned && are_coded_alike(member->cache, leader->cache))
+		{
+			add_spans(member);
+			member->scanned = true;
+		}
+	return search_devices(pass, layout, &set);
+}
+
 Status
 pass_run(Pass *pass)
 {
-	const Cache *cache = pass->cache;
-	const CodeLayout *layout = &cache->store.layout;
+	PassCache *end = pass->caches + pass->cache_count;
+	Status status = pass->slots > UINT32_MAX ? STATUS_TOO_LARGE : STATUS_SUCCESS;
+	size_t groups = 0;
 
-	if (cache->map.row_count == 0 || pass->count == 0)
+	assert(pass->cache_count > 0 && pass->count <= MAX_PASS_PROBES);
+	for (PassCache *member = pass->caches; member < end; member++)
+	{
+		member->scanned = member->cache->map.row_count == 0 || pass->count == 0;
+		pass->chosen.count += pass->filter->step_count ? 0 : member->cache->map.row_count;
+	}
+	for (PassCache *member = pass->caches; member < end && !status; member++)
+		if (!member->scanned)
+			status = scan_group(pass, member, groups++ == 0);
+
+	if (groups == 0)
 	{
 		for (uint32_t p = 0; p < pass->count; p++)
 			pass->questions[p].coverage = COVER_NOTHING;
-		pass->on_gpu = devices_for(cache->key.placement).gpus > 0;
-		return STATUS_SUCCESS;
+		pass->on_gpu = devices_for(pass->caches[0].cache->key.placement).gpus > 0;
 	}
-
-	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count);
-	parallel_for(pass->count,
-	             PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1,
-	             prepare_probes, &(Preparation){pass, &set});
-
-	Status status = search_shards(pass, &set);
-	parallel_for(pass->count, 64, finish_collectors, pass);
-	return status;
-}
-
-static void
-append(CandidateList *list, const RowMap *map, uint32_t slot, double bound)
-{
-	list->items[list->count++] = (Candidate){rowmap_row(map, slot), bound, 0, 0};
-}
-
-/* A loop of its own, so that the cache misses overlap. */
-static void
-add_buffers(const RowMap *map, Candidate *candidates, size_t count)
-{
-	for (size_t i = 0; i < count; i++)
-		candidates[i].buffer = map->states[candidates[i].row >> 16].buffer;
-}
-
-bool
-pass_answer(const Pass *pass, uint32_t probe, CandidateList *list, double *rest_bound)
-{
-	const ProbeRequest *question = &pass->questions[probe];
-	const Collector *collector = &pass->collectors[probe];
-	RowMap *map = &pass->cache->map;
-
-	*rest_bound = INFINITY;
-	if (question->coverage == COVER_NOTHING)
-		return true;
-
-	const SlotList *unbounded = rowmap_unbounded(map);
-	size_t count = question->coverage == COVER_EVERYTHING ? map->row_count
-	                                                      : unbounded->count + collector->count;
-	if (collector->overflowed || count > collector->quota)
-		return false;
-	list->items = reserve(list->items, &list->capacity, list->count + count, sizeof(Candidate));
-
-	if (question->coverage == COVER_EVERYTHING)
+	else if (status == STATUS_SUCCESS)
 	{
-		for (uint32_t slot = 0; slot < map->slots_used; slot++)
-			if (rowmap_holds(map, slot))
-				append(list, map, slot, -INFINITY);
-		return true;
+		parallel_for(pass->count, FINISH_PIECE_PROBES, finish_collectors, pass);
+		list_unbounded_rows(pass);
 	}
-	for (size_t i = 0; i < unbounded->count; i++)
-		append(list, map, unbounded->items[i], -INFINITY);
-	for (const Refined *row = collector->rows; row < collector->rows + collector->count; row++)
-		append(list, map, row->slot, distance_below(pass->metric, question, row->lower));
-	add_buffers(map, list->items + list->count - count, count);
-	if (collector->upper_count == collector->want && count < map->row_count)
-		*rest_bound = distance_below(pass->metric, question, collector->threshold);
-	return true;
+	return status;
 }
 
 void
 pass_scrub(Pass *pass)
 {
 	scratch_scrub(&probe_scratch);
-	if (!probe_scratch.memory)
-		for (size_t p = 0; p < MAX_PASS_PROBES; p++)
-			collector_free(&pass->collectors[p]);
+	if (probe_scratch.memory)
+		return;
+
+	/* No pass has run since the last scrub, so the rest goes too. */
+	pass_reset(pass);
+	for (size_t p = 0; p < MAX_PASS_PROBES; p++)
+		collector_free(&pass->collectors[p]);
+	candidate_list_free(&pass->unbounded);
 }

@@ -18,6 +18,11 @@ typedef struct Client
 	TAILQ_ENTRY(Client) among_waiting;
 
 	struct Job *job; /* the search or join that it waits for */
+
+	/* Its last search, which tells how many probes of a like one will fit in a reply. */
+	double last_max_distance;
+	uint64_t last_want;
+	size_t last_answer_size; /* candidates a probe */
 } Client;
 
 /* Room for a reply's body, or NULL after refusing the request for want of memory. */

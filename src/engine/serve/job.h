@@ -1,4 +1,4 @@
-/* A request that needs passes over a cache: a search, or a piece of a self-join. */
+/* A request that needs passes over caches: a search, or a piece of a self-join. */
 #ifndef FACEVEC_ENGINE_SERVE_JOB_H
 #define FACEVEC_ENGINE_SERVE_JOB_H
 
@@ -12,10 +12,17 @@ typedef struct Job Job;
 
 typedef struct JobKind
 {
-	/* Adds the next `count` probes to the pass. */
-	void (*ask)(Job *job, Pass *pass, uint32_t count);
+	/* Gives the pass its caches, metric and filter. If one is stale it replies, and returns false.
+	 */
+	bool (*aim)(Job *job, Pass *pass);
 
-	/* Takes the answer to probe `answered`, and may lower `probes` to end early. */
+	/* Whether a shareable job would aim the pass as `first` did. */
+	bool (*can_join)(const Job *job, const Job *first, const Pass *pass);
+
+	/* Adds the next probes to the pass: at least one if any are left, and at most `most`. */
+	void (*ask)(Job *job, Pass *pass, uint32_t most);
+
+	/* Takes the answer to probe `answered` and counts it. It may lower `probes` to end early. */
 	Status (*take)(Job *job, const Pass *pass, uint32_t index);
 
 	void (*reply)(Job *job, const Pass *pass);
@@ -26,14 +33,10 @@ struct Job
 {
 	const JobKind *kind;
 	Client *client;
-	CacheKey key;
-	uint64_t stamp;
-	uint64_t coding; /* the store's, if the probes are its records; else 0 */
-	Metric metric;
 	uint32_t probes;
 	uint32_t answered;
 	uint32_t widest; /* probes in a pass; lowered when their answers do not fit */
-	bool shareable;  /* small enough to join others' passes */
+	bool shareable;  /* small enough to join others' passes; only searches are */
 	TAILQ_ENTRY(Job) in_queue;
 };
 

@@ -5,8 +5,11 @@
  */
 #include <stdlib.h>
 
+#include "engine/base/working.h"
+#include "engine/pass/answer.h"
 #include "engine/serve/scheduler.h"
 
+/* Fewer would spend more on the request than on the pass. */
 #define FEWEST_PIECE_ROWS 256
 
 /* Passed from one piece to the next, which saves zeroing it each time. */
@@ -15,7 +18,8 @@ static Scratch spare_records;
 typedef struct PairsJob
 {
 	Job job;
-	double max_distance;
+	PairsRequest request;
+	uint64_t coding; /* the store's when the records were read */
 	uint32_t next_block;
 	RowId *rows; /* of the probes, by block */
 	Scratch records;
@@ -26,19 +30,35 @@ typedef struct PairsJob
 	size_t pair_capacity;
 } PairsJob;
 
+static bool
+aim(Job *job, Pass *pass)
+{
+	const PairsJob *join = (PairsJob *) job;
+	Cache *cache = cache_fresh(&join->request.key, join->request.stamp);
+
+	if (!cache || cache->store.coding != join->coding)
+	{
+		client_report(job->client, STATUS_STALE);
+		return false;
+	}
+	pass->metric = join->request.metric;
+	return pass_add_cache(pass, cache, NULL);
+}
+
 static void
 ask(Job *job, Pass *pass, uint32_t count)
 {
 	const PairsJob *join = (PairsJob *) job;
+	PassCache *own = &pass->caches[0];
 
 	if (count > 0)
-		pass->first_slot =
-			rowmap_first_slot_from(&pass->cache->map, join->rows[job->answered] >> 16 << 16);
+		own->skipped_slots =
+			rowmap_first_slot_from(&own->cache->map, join->rows[job->answered] >> 16 << 16);
 	for (size_t p = job->answered; p < job->answered + count; p++)
 		pass->questions[pass->count++] = (ProbeRequest){
 			.record = (const uint8_t *) join->records.memory + p * join->record_bytes,
 			.want = WANT_ALL,
-			.max_distance = join->max_distance,
+			.max_distance = join->request.max_distance,
 		};
 }
 
@@ -48,25 +68,26 @@ take(Job *job, const Pass *pass, uint32_t index)
 	PairsJob *join = (PairsJob *) job;
 	RowId row = join->rows[job->answered];
 	uint32_t next = job->answered + 1;
-	double rest_bound;
+	size_t size = answer_size(pass, index);
 
-	join->candidates.count = 0;
-	if (!pass_answer(pass, index, &join->candidates, &rest_bound) ||
-	    join->pair_count + join->candidates.count > MAX_PASS_CANDIDATES)
+	if (size == ANSWER_LOST || join->pair_count + size > MAX_PASS_CANDIDATES)
 		return STATUS_TOO_LARGE;
+	join->candidates.count = 0;
+	answer_append(pass, index, &join->candidates);
 
-	join->pairs = reserve(join->pairs, &join->pair_capacity,
-	                      join->pair_count + join->candidates.count, sizeof(CandidatePair));
+	join->pairs = working_reserve(join->pairs, &join->pair_capacity,
+	                              join->pair_count + join->candidates.count, sizeof(CandidatePair));
 	for (size_t i = 0; i < join->candidates.count; i++)
 		if (join->candidates.items[i].row > row)
 			join->pairs[join->pair_count++] = (CandidatePair){row, join->candidates.items[i].row};
 
-	if (join->pair_count > REPLY_CANDIDATES && next < job->probes &&
+	if (join->pair_count > MIN(REPLY_CANDIDATES, candidates_with_room()) && next < job->probes &&
 	    join->rows[next] >> 16 != row >> 16)
 	{
 		job->probes = next;
 		join->next_block = join->rows[next] >> 16;
 	}
+	job->answered = next;
 	return STATUS_SUCCESS;
 }
 
@@ -94,8 +115,7 @@ reply(Job *job, const Pass *pass)
 	for (size_t i = 0; i < join->pair_count; i++)
 		if (i == 0 || compare_pairs(&join->pairs[i], &join->pairs[i - 1]) != 0)
 			pairs[count++] = join->pairs[i];
-	*header = (PairsReply){count, job->probes, pass->cache->map.row_count, join->next_block,
-	                       pass->on_gpu};
+	*header = (PairsReply){count, job->probes, pass->chosen.count, join->next_block, pass->on_gpu};
 	client_reply(job->client, sizeof *header + count * sizeof(CandidatePair));
 }
 
@@ -107,8 +127,8 @@ free_join(Job *job)
 	scratch_free(&spare_records);
 	spare_records = join->records;
 	free(join->rows);
-	free(join->candidates.items);
-	free(join->pairs);
+	candidate_list_free(&join->candidates);
+	working_free(join->pairs, join->pair_capacity, sizeof(CandidatePair));
 	free(join);
 }
 
@@ -116,7 +136,7 @@ free_join(Job *job)
 static SlotList
 choose_probes(const Cache *cache, uint32_t first_block, uint32_t *next_block)
 {
-	size_t most = MAX(pass_width(cache, false), FEWEST_PIECE_ROWS);
+	size_t most = MAX(pass_width_for(cache), FEWEST_PIECE_ROWS);
 	SlotList slots = {0};
 
 	for (*next_block = first_block; *next_block < cache->map.blocks_used; ++*next_block)
@@ -137,7 +157,7 @@ choose_probes(const Cache *cache, uint32_t first_block, uint32_t *next_block)
 static Job *
 pairs_job(Client *client, const PairsRequest *request)
 {
-	static const JobKind kind = {ask, take, reply, free_join};
+	static const JobKind kind = {aim, NULL, ask, take, reply, free_join};
 	Cache *cache = cache_fresh(&request->key, request->stamp);
 
 	if (!cache)
@@ -151,14 +171,11 @@ pairs_job(Client *client, const PairsRequest *request)
 	join->job = (Job){
 		.kind = &kind,
 		.client = client,
-		.key = request->key,
-		.stamp = request->stamp,
-		.coding = cache->store.coding,
-		.metric = request->metric,
 		.probes = slots.count,
 		.widest = MAX_PASS_PROBES,
 	};
-	join->max_distance = request->max_distance;
+	join->request = *request;
+	join->coding = cache->store.coding;
 	join->record_bytes = cache->store.layout.record_bytes;
 	join->records = spare_records;
 	spare_records = (Scratch){0};

@@ -2,6 +2,7 @@
 
 #include "engine/base/pool.h"
 
+/* Jobs in one pass. With more, the first would wait long for the replies to the others. */
 #define MOST_SHARERS 256
 
 /* Large jobs take brief passes for this long after a small one was seen. */
@@ -11,6 +12,7 @@
 #define SHORT_CPU_PASS 200e-6
 #define SHORT_GPU_PASS 2e-3
 
+/* A job whose answers overflow a pass tries again with this many times fewer probes. */
 #define NARROWING 8
 
 static TAILQ_HEAD(, Job) queue = TAILQ_HEAD_INITIALIZER(queue);
@@ -57,36 +59,26 @@ next_job(void)
 	return TAILQ_FIRST(&queue);
 }
 
-static Cache *
-cache_of(const Job *job)
-{
-	Cache *cache = cache_fresh(&job->key, job->stamp);
-	return cache && (!job->coding || job->coding == cache->store.coding) ? cache : NULL;
-}
-
 static Slice
 join_pass(Job *job, uint32_t most)
 {
-	Slice slice = {job, pass.count, MIN(job->probes - job->answered, MIN(most, job->widest))};
-	job->kind->ask(job, &pass, slice.count);
-	return slice;
+	uint32_t first = pass.count;
+
+	job->kind->ask(job, &pass, MIN(job->probes - job->answered, MIN(most, job->widest)));
+	return (Slice){job, first, pass.count - first};
 }
 
 static size_t
-fill_pass(Job *first, Cache *cache, Slice slices[MOST_SHARERS])
+fill_pass(Job *first, Slice slices[MOST_SHARERS])
 {
-	uint32_t width = pass_width(cache, !first->shareable && seconds_now() < courteous_until);
+	uint32_t width = pass_width(&pass, !first->shareable && seconds_now() < courteous_until);
 	size_t count = 0;
 
-	pass.cache = cache;
-	pass.metric = first->metric;
-	pass.first_slot = 0;
-	pass.count = 0;
 	slices[count++] = join_pass(first, width);
 	for (Job *job = TAILQ_NEXT(first, in_queue); job && first->shareable && count < MOST_SHARERS;
 	     job = TAILQ_NEXT(job, in_queue))
-		if (job->shareable && job->metric == pass.metric && pass.count + job->probes <= width &&
-		    cache_of(job) == cache)
+		if (job->shareable && pass.count + job->probes <= width &&
+		    job->kind->can_join(job, first, &pass))
 			slices[count++] = join_pass(job, width);
 	return count;
 }
@@ -97,10 +89,7 @@ take_answers(Slice slice, Status status)
 	Job *job = slice.job;
 
 	for (uint32_t i = 0; i < slice.count && job->answered < job->probes && !status; i++)
-	{
 		status = job->kind->take(job, &pass, slice.first + i);
-		job->answered += status == STATUS_SUCCESS;
-	}
 	if (status == STATUS_TOO_LARGE && pass.count > 1)
 	{
 		job->widest = MAX(slice.count / NARROWING, 1);
@@ -129,15 +118,15 @@ scheduler_step(void)
 	if (!first)
 		return false;
 
-	Cache *cache = cache_of(first);
-	if (!cache)
+	pass_reset(&pass);
+	if (!first->kind->aim(first, &pass))
 	{
-		refuse(first, STATUS_STALE);
+		scheduler_remove(first);
 		return true;
 	}
 
 	Slice slices[MOST_SHARERS];
-	size_t count = fill_pass(first, cache, slices);
+	size_t count = fill_pass(first, slices);
 	double started = seconds_now();
 	Status status = pass_run(&pass);
 	bool quick = seconds_now() - started < (pass.on_gpu ? SHORT_GPU_PASS : SHORT_CPU_PASS);
@@ -149,6 +138,7 @@ scheduler_step(void)
 		slices[i].job->client->channel.worth_spinning = quick && count == 1 && pool_threads() > 1;
 		take_answers(slices[i], status);
 	}
+	pass_reset(&pass);
 	return true;
 }
 

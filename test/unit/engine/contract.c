@@ -29,6 +29,14 @@ request_for(const Table *table, Metric metric, uint32_t probes, uint64_t want, d
 	return (SearchRequest){table->key, table->stamp, want, max_distance, metric, probes};
 }
 
+void
+ask_message(Channel *channel, const SearchMessage *message)
+{
+	char *body = channel_reserve(channel, search_message_write(message, NULL));
+
+	rig_send(channel, OP_SEARCH, NULL, search_message_write(message, body));
+}
+
 static void
 check_probe(const Table *table, SearchRequest request, const void *probe, ProbeAnswer answer,
             const Candidate *candidates)

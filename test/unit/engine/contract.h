@@ -1,4 +1,4 @@
-/* Checks the engine's replies against a plain scan, by the promises in protocol.h. */
+/* Checks the engine's replies against a plain scan, by the promises in search_protocol.h. */
 #ifndef FACEVEC_TEST_CONTRACT_H
 #define FACEVEC_TEST_CONTRACT_H
 
@@ -16,6 +16,9 @@ extern double reference_distance(const Table *table, Metric metric, const void *
 
 extern SearchRequest request_for(const Table *table, Metric metric, uint32_t probes, uint64_t want,
                                  double max_distance);
+
+/* Sends it, for rig_answer(). */
+extern void ask_message(Channel *channel, const SearchMessage *message);
 
 /* These return the number of candidates. */
 extern size_t check_answer(const Table *table, SearchRequest request, const void *probes,

@@ -22,6 +22,9 @@ typedef enum Kind
 
 extern uint64_t next_random(uint64_t *state);
 
+/* One element of an array, for a caller that has a `state`. */
+#define PICK(choices) (choices)[next_random(&state) % (sizeof(choices) / sizeof *(choices))]
+
 extern void fill_rows(void *values, Kind kind, Shape shape, size_t first, size_t count);
 
 /* The same in new memory, which the caller frees. */
