@@ -363,6 +363,7 @@ install_statistics_guard(void)
 }
 
 /* Not a SQL_FUNCTION: it runs for everyone's DDL, which is to be logged as usual. */
+extern PGDLLEXPORT Datum facevec_guard_statistics(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(facevec_guard_statistics);
 Datum
 facevec_guard_statistics(PG_FUNCTION_ARGS)
