@@ -1,6 +1,6 @@
 /*
  * Joins what one cache cannot: partitions, views, filtered rows and groups. The rows are read once
- * into a spool. A small group is then joined here, and a large one on a scratch cache.
+ * into a spool. A small group is then joined here, and a large one on a temporary cache.
  */
 #include "postgres.h"
 
@@ -10,15 +10,16 @@
 #include "utils/memutils.h"
 
 #include "identify/join.h"
-#include "identify/scratch.h"
+#include "mirror/temporary_cache.h"
 #include "identify/sorter.h"
+#include "identify/spool.h"
 #include "common/distance_bound.h"
 
 /* Values that stay in the second-level cache while the later rows stream past. */
 #define TILE_BYTES (128 << 10)
 #define TILE_ROWS 512
 
-/* Up to this many pairs times dimensions, a join here ends before a scratch cache is loaded. */
+/* Up to this many pairs times dimensions, a join here ends before a temporary cache is loaded. */
 #define SMALL_GROUP_WORK 5e7
 #define PAIR_OVERHEAD_DIMS 32
 
@@ -202,7 +203,7 @@ verify_piece(SpooledJoin *spooled, const PairsReply *piece)
 
 	for (uint64 i = 0; i < piece->count; i++)
 	{
-		uint32 a = scratch_row_number(pairs[i].a), b = scratch_row_number(pairs[i].b);
+		uint32 a = temporary_row_number(pairs[i].a), b = temporary_row_number(pairs[i].b);
 
 		CHECK_FOR_INTERRUPTS();
 		if (i == 0 || pairs[i].a != pairs[i - 1].a)
@@ -212,26 +213,37 @@ verify_piece(SpooledJoin *spooled, const PairsReply *piece)
 	}
 }
 
+static void
+read_member(void *source, uint32 number, void *value)
+{
+	const SpooledJoin *spooled = source;
+
+	spool_value(spooled->spool, spooled->group[number], value);
+}
+
 /* Returns the number of rows that are done: all of them, unless the engine fails. */
 static uint32
 join_on_engine(SpooledJoin *spooled)
 {
-	const uint32 rows_past_a_large_answer = 32 * SCRATCH_BLOCK_ROWS;
+	const uint32 rows_past_a_large_answer = 32 * TEMPORARY_BLOCK_ROWS;
 	SelfJoin *join = spooled->join;
-	Scratch scratch = scratch_open(spooled->spool, spooled->group, spooled->count);
+	const ScanSpec *spec = &join->target->spec;
+	TemporaryCache cache = temporary_cache_open(spec->shape, spooled->count, read_member, spooled);
 	uint32 done = 0;
 
 	while (done < spooled->count && !spooled->engine_failed)
 	{
-		Reply reply =
-			scratch_pairs(&scratch, join->metric, join->max_distance, done / SCRATCH_BLOCK_ROWS);
+		PairsRequest request = {cache.key, cache.stamp, join->max_distance, join->metric,
+		                        done / TEMPORARY_BLOCK_ROWS};
+		Reply reply = temporary_cache_call(&cache, RelationGetRelationName(spec->relation),
+		                                   OP_PAIRS, &request, sizeof request);
 
 		if (reply.status == STATUS_SUCCESS)
 		{
 			PairsReply *piece = join_take_piece(join, reply);
 
 			verify_piece(spooled, piece);
-			done = Min(spooled->count, (uint64) piece->next_block * SCRATCH_BLOCK_ROWS);
+			done = Min(spooled->count, (uint64) piece->next_block * TEMPORARY_BLOCK_ROWS);
 			show_progress(spooled, done);
 			pfree(piece);
 		}
@@ -245,7 +257,7 @@ join_on_engine(SpooledJoin *spooled)
 		else
 			spooled->engine_failed = true;
 	}
-	scratch_close(&scratch);
+	temporary_cache_close(&cache);
 	return done;
 }
 
