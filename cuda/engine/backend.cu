@@ -6,15 +6,22 @@
 
 extern "C"
 {
+#include "engine/base/events.h"
 #include "engine/base/pool.h"
+#include "engine/base/working.h"
 }
 
+/* Turing, the first with 8-bit matrix instructions. */
 #define OLDEST_ARCHITECTURE 75
 
 /* Left free on the card for searches' buffers, which do not count against the limit. */
 #define HEADROOM ((size_t) 256 << 20)
 
+/* Allocating takes milliseconds, so buffers grow in large steps, and small ones are kept. */
 #define SMALLEST_BUFFER ((size_t) 1 << 20)
+#define KEPT_BUFFER ((size_t) 8 << 20)
+
+/* Copying less takes less time than handing it to a thread. */
 #define COPY_PIECE ((size_t) 256 << 10)
 
 Status
@@ -25,7 +32,7 @@ status_of(cudaError_t error)
 	cudaGetLastError();
 	if (error == cudaErrorMemoryAllocation)
 		return STATUS_NO_MEMORY;
-	fprintf(stderr, "facevec-engine: CUDA error: %s\n", cudaGetErrorString(error));
+	log_line("CUDA error: %s", cudaGetErrorString(error));
 	return STATUS_FAILED;
 }
 
@@ -72,7 +79,10 @@ buffer_free(Gpu *gpu, Buffer *buffer)
 	buffer_zero(gpu, buffer);
 	cudaStreamSynchronize(gpu->launcher.stream);
 	if (buffer->on_host)
+	{
 		cudaFreeHost(buffer->memory);
+		working_charge(buffer->capacity, 0);
+	}
 	else
 		cudaFree(buffer->memory);
 	buffer->memory = NULL;
@@ -94,24 +104,24 @@ buffer_take(Gpu *gpu, Buffer *buffer, size_t bytes)
 			return status_of(error);
 		buffer->memory = (char *) memory;
 		buffer->capacity = capacity;
+		working_charge(0, buffer->on_host ? capacity : 0);
 	}
 	buffer->dirty = MAX(buffer->dirty, bytes);
 	return STATUS_SUCCESS;
 }
 
-static void *
-gpu_allocate(void *context, size_t bytes)
+static Status
+gpu_allocate(void *context, size_t bytes, void **memory)
 {
 	Gpu *gpu = (Gpu *) context;
-	size_t free_bytes, total_bytes;
-	void *memory;
+	size_t free_bytes = 0, total_bytes;
+	cudaError_t error = cudaSetDevice(gpu->number);
 
-	if (status_of(cudaSetDevice(gpu->number)) ||
-	    status_of(cudaMemGetInfo(&free_bytes, &total_bytes)) || free_bytes < bytes + HEADROOM ||
-	    status_of(cudaMalloc(&memory, bytes)))
-		return NULL;
-	cudaMemsetAsync(memory, 0, bytes, gpu->launcher.stream);
-	return memory;
+	error = error ? error : cudaMemGetInfo(&free_bytes, &total_bytes);
+	if (!error && free_bytes < bytes + HEADROOM)
+		return STATUS_NO_MEMORY;
+	error = error ? error : cudaMalloc(memory, bytes);
+	return status_of(error ? error : cudaMemsetAsync(*memory, 0, bytes, gpu->launcher.stream));
 }
 
 static void
@@ -125,19 +135,31 @@ gpu_release(void *context, void *memory, size_t bytes)
 	cudaFree(memory);
 }
 
-/* The lists and outputs hold slots and bounds, but no values. */
+/* Frees a large buffer that was not used since the last scrub, and zeroes one that held faces. */
+static void
+buffer_scrub(Gpu *gpu, Buffer *buffer, bool held_faces)
+{
+	bool unneeded = buffer->dirty == 0 && buffer->capacity > KEPT_BUFFER;
+
+	if (unneeded || (held_faces && buffer->dirty > 0))
+	{
+		cudaSetDevice(gpu->number);
+		cudaStreamSynchronize(gpu->launcher.stream);
+		(unneeded ? buffer_free : buffer_zero)(gpu, buffer);
+	}
+	buffer->dirty = 0;
+}
+
 static void
 gpu_scrub(void *context)
 {
 	Gpu *gpu = (Gpu *) context;
 
-	if (!gpu->records.dirty && !gpu->inputs.dirty)
-		return;
-	cudaSetDevice(gpu->number);
-	cudaStreamSynchronize(gpu->launcher.stream);
-	buffer_zero(gpu, &gpu->records);
-	buffer_zero(gpu, &gpu->inputs);
-	buffer_zero(gpu, &gpu->work);
+	buffer_scrub(gpu, &gpu->records, true);
+	buffer_scrub(gpu, &gpu->inputs, true);
+	buffer_scrub(gpu, &gpu->work, true);
+	buffer_scrub(gpu, &gpu->lists, false);
+	buffer_scrub(gpu, &gpu->outputs, false);
 }
 
 static void
@@ -159,25 +181,45 @@ static const Backend cuda_backend = {gpu_allocate,      gpu_release, gpu_transfe
 int
 cuda_device_count(void)
 {
-	int count;
-	return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+	int count = 0, driver = 0;
+	cudaError_t error = cudaGetDeviceCount(&count);
+
+	if (!error)
+		return count;
+	cudaDriverGetVersion(&driver);
+	if (driver == 0)
+		log_line("no GPU is used: no NVIDIA driver is installed");
+	else if (error == cudaErrorInsufficientDriver)
+		log_line(
+			"no GPU is used: the NVIDIA driver serves CUDA %d.%d, and this build needs CUDA %d",
+			driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+	else
+		log_line("no GPU is used: %s", cudaGetErrorString(error));
+	return 0;
+}
+
+/* Never launched. It is built for the same cards as every kernel, and so shows if they can run. */
+__global__ static void
+specimen(void)
+{
 }
 
 bool
 cuda_open(int number, Device *device)
 {
 	cudaDeviceProp card;
+	cudaFuncAttributes code;
 	cudaStream_t stream;
 	cudaError_t error = cudaGetDeviceProperties(&card, number);
 
 	if (!error && 10 * card.major + card.minor < OLDEST_ARCHITECTURE)
 		error = cudaErrorNoKernelImageForDevice;
 	error = error ? error : cudaSetDevice(number);
+	error = error ? error : cudaFuncGetAttributes(&code, specimen);
 	error = error ? error : cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
 	if (error)
 	{
-		fprintf(stderr, "facevec-engine: GPU %d is not used: %s\n", number,
-		        cudaGetErrorString(error));
+		log_line("GPU %d is not used: %s", number, cudaGetErrorString(error));
 		cudaGetLastError();
 		return false;
 	}
@@ -186,7 +228,7 @@ cuda_open(int number, Device *device)
 	gpu->number = number;
 	gpu->launcher = Launcher{stream, (uint32_t) card.multiProcessorCount, kernels_can_overlap()};
 	gpu->records.on_host = gpu->inputs.on_host = gpu->outputs.on_host = true;
-	*device = Device{&cuda_backend, gpu, {"", 0, card.totalGlobalMem, true, 0}};
+	*device = Device{&cuda_backend, gpu, {"", 0, card.totalGlobalMem, true, 0, 0}};
 	device->info.units = card.multiProcessorCount;
 	snprintf(device->info.name, sizeof device->info.name, "%.63s", card.name);
 	return true;

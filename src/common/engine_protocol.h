@@ -50,12 +50,6 @@ typedef enum Status
 	STATUS_NO_SERVICE,  /* made by the client: the process cannot be started, or went away */
 } Status;
 
-/* For code that still counts a hash as a vector of no dimensions. */
-#define HASH_DIMS 0
-#define shape_of(dims) ((dims) == HASH_DIMS ? HASH_SHAPE : FLOAT_SHAPE(dims))
-#define dims_of(shape) ((shape).element == ELEMENT_HASH ? HASH_DIMS : (shape).dims)
-#define dims_bytes(dims) value_bytes(shape_of(dims))
-
 /*
  * Asks for the right to bring a cache up to `stamp`. A refresh is one connection's at a time, and
  * others wait for it; one that stays silent while they wait loses its lease. A connection holds one
@@ -232,7 +226,8 @@ typedef struct DeviceInfo
 	uint64_t used_bytes;
 	uint64_t limit_bytes;
 	uint32_t is_gpu;
-	uint32_t units; /* threads or multiprocessors */
+	uint32_t units;         /* threads or multiprocessors */
+	uint64_t working_bytes; /* on the CPU: what requests hold of the limit, beside used_bytes */
 } DeviceInfo;
 
 typedef struct CacheFilter

@@ -79,6 +79,7 @@ def test_rows_beyond_the_gpu_limit_go_to_the_cpu():
 
 
 @needs_gpu
+@pytest.mark.alone
 @pytest.mark.parametrize("left_mb", [100, 900])
 def test_another_program_may_hold_most_of_the_card(left_mb):
     """No other test can use the GPU meanwhile."""

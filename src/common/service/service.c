@@ -1,5 +1,6 @@
 #include "common/service/service.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,6 +23,35 @@ volunteer_for_oom_kill(void)
 		fputs("800", file);
 		fclose(file);
 	}
+}
+
+/* Not closefrom(), which glibc has only from 2.34. */
+static void
+close_files_from(int first)
+{
+	DIR *files = opendir("/proc/self/fd");
+
+	if (!files)
+		return;
+	for (struct dirent *entry; (entry = readdir(files));)
+	{
+		int descriptor = atoi(entry->d_name);
+
+		if (entry->d_name[0] != '.' && descriptor >= first && descriptor != dirfd(files))
+			close(descriptor);
+	}
+	closedir(files);
+}
+
+void
+confine_process(int first_closed_fd)
+{
+	close_files_from(first_closed_fd);
+	volunteer_for_oom_kill();
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	/* The limit alone does not stop a dump into a pipe. */
+	prctl(PR_SET_DUMPABLE, 0);
+	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 }
 
 static int
@@ -52,12 +82,7 @@ service_start(int argc, char **argv)
 		fprintf(stderr, "%s is started by PostgreSQL, not by hand\n", argv[0]);
 		exit(EXIT_FAILURE);
 	}
-	closefrom(HEARTBEAT_FD + 1);
-	volunteer_for_oom_kill();
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	/* The limit alone does not stop a dump into a pipe. */
-	prctl(PR_SET_DUMPABLE, 0);
-	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+	confine_process(HEARTBEAT_FD + 1);
 
 	/* Each backend takes two descriptors. */
 	struct rlimit files;

@@ -16,7 +16,13 @@ typedef struct ServiceSettings
 	int cpu_threads;
 } ServiceSettings;
 
-/* Ties the process's life to its worker's, forbids core dumps and reads the settings. */
+/*
+ * Closes the descriptors from this one on, ties the process's life to its parent's, forbids core
+ * dumps and volunteers it for the OOM killer.
+ */
+extern void confine_process(int first_closed_fd);
+
+/* Confines the process and reads the settings. */
 extern ServiceSettings service_start(int argc, char **argv);
 
 #endif

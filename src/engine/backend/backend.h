@@ -44,8 +44,8 @@ typedef struct ShardSearch
 /* Operations return STATUS_SUCCESS, STATUS_NO_MEMORY or STATUS_FAILED. */
 typedef struct Backend
 {
-	/* Zeroed memory, or NULL. */
-	void *(*allocate)(void *context, size_t bytes);
+	/* The memory is zeroed. */
+	Status (*allocate)(void *context, size_t bytes, void **memory);
 
 	/* Zeroes the memory first. */
 	void (*release)(void *context, void *memory, size_t bytes);

@@ -11,22 +11,28 @@
 
 static atomic_size_t reserved, allowed;
 
+void
+working_charge(size_t old_bytes, size_t new_bytes)
+{
+	assert(reserved >= old_bytes);
+	if (new_bytes != old_bytes)
+		reserved += new_bytes - old_bytes;
+}
+
 void *
 working_reserve(void *items, size_t *capacity, size_t count, size_t size)
 {
 	size_t before = *capacity;
 
 	items = reserve(items, capacity, count, size);
-	if (*capacity != before)
-		reserved += (*capacity - before) * size;
+	working_charge(before * size, *capacity * size);
 	return items;
 }
 
 void
 working_free(void *items, size_t capacity, size_t size)
 {
-	assert(reserved >= capacity * size);
-	reserved -= capacity * size;
+	working_charge(capacity * size, 0);
 	free(items);
 }
 

@@ -11,6 +11,9 @@
 extern void *working_reserve(void *items, size_t *capacity, size_t count, size_t size);
 extern void working_free(void *items, size_t capacity, size_t size);
 
+/* For memory that was taken in another way, and has changed its size. */
+extern void working_charge(size_t old_bytes, size_t new_bytes);
+
 /* What is in use, Scratch buffers included. */
 extern size_t working_bytes(void);
 

@@ -1,5 +1,6 @@
 #include "engine/cache/cache.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -26,10 +27,29 @@ is_valid_key(const CacheKey *key)
 	       key->shape.dims <= most_dims && key->placement <= PLACE_CPU;
 }
 
+bool
+filter_matches(const CacheFilter *filter, const CacheKey *key)
+{
+	return key->database == filter->database && (!filter->table || key->table == filter->table) &&
+	       (!filter->column || key->column == filter->column);
+}
+
+/* With no GPU, "auto" means the CPU, and a second cache would be the first over again. */
+static Placement
+effective_placement(const CacheKey *key)
+{
+	bool no_gpu = key->placement == PLACE_AUTO && devices_for(PLACE_AUTO).gpus == 0;
+	return no_gpu ? PLACE_CPU : key->placement;
+}
+
 static int
 compare_identity(const CacheKey *a, const CacheKey *b)
 {
-	return memcmp(a, b, offsetof(CacheKey, version));
+	int order = memcmp(a, b, offsetof(CacheKey, placement));
+
+	if (order != 0 || a->placement == b->placement)
+		return order;
+	return (int) effective_placement(a) - (int) effective_placement(b);
 }
 
 static size_t
@@ -55,56 +75,170 @@ cache_find(const CacheKey *key)
 }
 
 Cache *
-cache_create(const CacheKey *key)
+cache_of_version(const CacheKey *key)
 {
-	Cache *cache = allocate_zeroed(1, sizeof(Cache));
-	size_t at = position_of(key);
-
-	cache->key = *key;
-	cache->store.layout = layout_for(key->shape, 0, false);
-	caches = reserve(caches, &cache_capacity, cache_count + 1, sizeof(void *));
-	memmove(caches + at + 1, caches + at, (cache_count++ - at) * sizeof(void *));
-	caches[at] = cache;
-	return cache;
+	Cache *cache = cache_find(key);
+	return cache && !memcmp(cache->key.version, key->version, sizeof key->version) ? cache : NULL;
 }
 
 Cache *
 cache_fresh(const CacheKey *key, uint64_t stamp)
 {
-	Cache *cache = cache_find(key);
+	Cache *cache = cache_of_version(key);
 
-	if (!cache || memcmp(&cache->key, key, sizeof *key) != 0 || cache->stamp < MAX(stamp, 1))
+	if (!cache || cache->stamp < MAX(stamp, 1))
 		return NULL;
 	cache->last_used = seconds_now();
 	return cache;
 }
 
-void
-cache_empty(Cache *cache)
+uint32_t
+count_tags(const TagId tags[MAX_TAGS])
 {
-	RowMap *map = &cache->map;
+	uint32_t count = 0;
+	while (count < MAX_TAGS && tags[count])
+		count++;
+	return count;
+}
 
-	cpu_device()->info.used_bytes -= rowmap_bytes(map->block_capacity, map->slot_capacity);
-	rowmap_free(map);
+static Cache *
+new_cache(const CacheKey *key, const TagId tags[MAX_TAGS])
+{
+	Cache *cache = allocate_zeroed(1, sizeof(Cache));
+
+	assert(is_valid_key(key));
+	cache->key = *key;
+	memcpy(cache->tags, tags, sizeof cache->tags);
+	cache->store.layout = layout_with_tags(layout_for(key->shape, 0, false), count_tags(tags));
+	cache_recount(cache);
+	return cache;
+}
+
+Cache *
+cache_create(const CacheKey *key, const TagId tags[MAX_TAGS])
+{
+	size_t at = position_of(key);
+
+	assert(!cache_find(key));
+	caches = reserve(caches, &cache_capacity, cache_count + 1, sizeof(void *));
+	memmove(caches + at + 1, caches + at, (cache_count++ - at) * sizeof(void *));
+	return caches[at] = new_cache(key, tags);
+}
+
+Cache *
+cache_add_successor(Cache *cache, const TagId tags[MAX_TAGS])
+{
+	const Codebook *best = cache->review.better.centre ? &cache->review.better : &cache->codebook;
+	Cache *successor = new_cache(&cache->key, tags);
+
+	assert(!cache->successor && !cache->predecessor);
+	if (best->centre)
+		successor->codebook = codebook_copy(best);
+	successor->family = cache->family;
+	successor->predecessor = cache;
+	cache_recount(successor);
+	return cache->successor = successor;
+}
+
+static void
+destroy(Cache *cache)
+{
+	if (cache->lease)
+		*cache->lease = NULL;
+	if (cache->review.running)
+		*cache->review.running = NULL;
+	device_charge(cpu_device(), cache->host_bytes, 0);
+	rowmap_free(&cache->map);
 	store_free(&cache->store);
+	progress_free(&cache->sweep.progress);
+	codebook_free(&cache->codebook);
+	codebook_free(&cache->review.better);
 	free(cache->notes);
-	cache->notes = NULL;
-	cache->notes_length = 0;
-	cache->committed_blocks = 0;
-	cache->stamp = 0;
+	free(cache);
+}
+
+void
+cache_succeed(Cache *successor)
+{
+	Cache *old = successor->predecessor;
+	size_t at = position_of(&old->key);
+
+	assert(caches[at] == old && old->successor == successor);
+	successor->predecessor = NULL;
+	successor->next_rebuild = old->next_rebuild;
+	successor->rebuilds = old->rebuilds;
+	successor->table_owner = old->table_owner;
+	successor->sole_user = old->sole_user;
+	successor->last_used = old->last_used;
+	successor->searches = old->searches;
+	memcpy(successor->witnesses, old->witnesses, sizeof old->witnesses);
+	caches[at] = successor;
+	store_free_later(&old->store);
+	destroy(old);
 }
 
 void
 cache_free(Cache *cache)
 {
-	size_t at = position_of(&cache->key);
+	if (cache->predecessor)
+		cache->predecessor->successor = NULL;
+	else
+	{
+		size_t at = position_of(&cache->key);
 
-	memmove(caches + at, caches + at + 1, (--cache_count - at) * sizeof(void *));
-	if (cache->lease)
-		*cache->lease = NULL;
-	cache_empty(cache);
-	codebook_free(&cache->codebook);
-	free(cache);
+		assert(caches[at] == cache);
+		memmove(caches + at, caches + at + 1, (--cache_count - at) * sizeof(void *));
+		if (cache->successor)
+			destroy(cache->successor);
+	}
+	destroy(cache);
+}
+
+static size_t
+bytes_if_any(const Codebook *codebook)
+{
+	return codebook->centre ? codebook_bytes(codebook) : 0;
+}
+
+void
+cache_recount(Cache *cache)
+{
+	size_t bytes = sizeof *cache +
+	               rowmap_bytes(cache->map.block_capacity, cache->map.slot_capacity) +
+	               bytes_if_any(&cache->codebook) + bytes_if_any(&cache->review.better);
+
+	device_charge(cpu_device(), cache->host_bytes, bytes);
+	cache->host_bytes = bytes;
+}
+
+size_t
+cache_bytes_on(const Cache *cache, const Device *device)
+{
+	size_t bytes = device == cpu_device() ? cache->host_bytes : 0;
+
+	for (Tier tier = 0; tier < TIER_COUNT; tier++)
+		bytes += store_bytes(&cache->store, device, tier);
+	return bytes;
+}
+
+bool
+cache_is_temporary(const Cache *cache)
+{
+	return cache->key.database == 0;
+}
+
+CacheState
+cache_state(const Cache *cache)
+{
+	CacheState state = {0};
+
+	if (cache)
+	{
+		state.stamp = cache->stamp;
+		state.sweep = cache->sweep.number;
+		memcpy(state.tags, cache->tags, sizeof state.tags);
+	}
+	return state;
 }
 
 CacheInfo
@@ -112,16 +246,19 @@ cache_info(const Cache *cache)
 {
 	const Store *store = &cache->store;
 	const RowMap *map = &cache->map;
+	const Sweep *sweep = cache->successor ? &cache->successor->sweep : &cache->sweep;
 	CacheInfo info = {
 		.key = cache->key,
 		.rows = map->row_count,
-		.cpu_bytes = rowmap_bytes(map->block_capacity, map->slot_capacity),
+		.cpu_bytes = cache->host_bytes,
 		.searches = cache->searches,
 		.idle_seconds = seconds_now() - cache->last_used,
-		.blocks_loaded = map->blocks_loaded,
+		.blocks_loaded = cache->stamp ? cache->table_blocks : map->blocks_loaded,
 		.table_blocks = cache->table_blocks,
-		.loading = cache->lease != NULL,
+		.loading = sweep->number != 0 || cache->lease,
 		.sketch_axes = store->layout.width[PLANE_SKETCH],
+		.state = cache_state(cache),
+		.loader_pid = sweep->last_pid,
 	};
 
 	/* Free slots are taken to be spread evenly. */

@@ -23,11 +23,15 @@ extern Device *cpu_device(void);
 /* GPUs are opened when first asked for, as a context costs a second and half a gigabyte. */
 extern DeviceList devices_for(Placement placement);
 
-extern bool device_has_room(const Device *device, size_t bytes);
+/* Notes that something on the device has changed its size. */
+extern void device_charge(Device *device, size_t old_bytes, size_t new_bytes);
 
-/* NULL if it is over the limit, or the device has no more. */
+/* NULL if the device has no more, or has failed. The caller minds the limit. */
 extern void *device_allocate(Device *device, size_t bytes);
 extern void device_release(Device *device, void *memory, size_t bytes);
+
+/* Zeroing a gigabyte on the host takes as long as many searches, so it can be left for later. */
+extern void device_release_later(Device *device, void *memory, size_t bytes);
 
 /* Passes on the status of a back end's operation, and remembers a failure. */
 extern Status device_outcome(Status status);

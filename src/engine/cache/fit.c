@@ -1,132 +1,211 @@
 #include "engine/cache/fit.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
+#include "engine/base/background.h"
 #include "engine/codec/codec.h"
 #include "engine/codec/vector.h"
 
-typedef struct Directions
+/* Holds copies of all that it needs, as the cache may change or go while it runs. */
+typedef struct Fit
 {
-	float *values; /* [count][dims] */
+	Errand errand;
+	Cache *cache; /* NULL once it is freed */
+	uint32_t dims;
+	size_t expected_rows;
+	float *directions; /* [capacity][dims] */
+	size_t capacity;
 	size_t count;
-	size_t bytes;
-} Directions;
+	uint8_t *records; /* for a review: [capacity], to be decoded into the directions */
+	CodeLayout layout;
+	Codebook incumbent; /* the cache's own or a relative's; has no centre if there is none */
+	Codebook fitted;    /* the result; has no centre if the incumbent is good enough */
+} Fit;
 
-static Directions
-directions_for(size_t rows, uint32_t dims)
+static void
+decode_records(Fit *fit)
 {
-	size_t bytes = MIN(rows, MOST_ROWS_TO_FIT) * dims * sizeof(float);
-	return (Directions){allocate_zeroed(bytes, 1), 0, bytes};
+	float centred[2 * fit->layout.half];
+
+	for (size_t r = 0; r < fit->capacity; r++)
+	{
+		const uint8_t *record = fit->records + r * fit->layout.record_bytes;
+
+		if (decode_record(&fit->layout, record, centred).centred_norm == 0)
+			continue;
+		for (size_t i = 0; i < fit->dims; i++)
+			fit->directions[fit->count * fit->dims + i] = centred[i] + fit->incumbent.centre[i];
+		fit->count++;
+	}
+	explicit_bzero(centred, sizeof centred);
 }
 
-static Codebook
-fit_to_values(const float *values, const uint16_t *offsets, size_t rows, uint32_t dims,
-              size_t expected)
+static void
+run_fit(Errand *errand)
 {
-	Directions sample = directions_for(rows, dims);
-	size_t picks = MIN(rows, MOST_ROWS_TO_FIT);
+	Fit *fit = (Fit *) errand;
 
-	for (size_t pick = 0; pick < picks; pick++)
+	if (fit->records)
+		decode_records(fit);
+	fit->fitted = codebook_fit(fit->directions, fit->count, fit->dims, fit->expected_rows);
+	if (fit->incumbent.centre &&
+	    !codebook_is_outdated(&fit->incumbent, &fit->fitted, fit->directions, fit->count))
+		codebook_free(&fit->fitted);
+}
+
+static void
+free_fit(Fit *fit)
+{
+	free_zeroed(fit->directions, fit->capacity * fit->dims * sizeof(float));
+	free_zeroed(fit->records, fit->capacity * fit->layout.record_bytes);
+	codebook_free(&fit->incumbent);
+	codebook_free(&fit->fitted);
+	free(fit);
+}
+
+static void
+set_layout(Cache *cache)
+{
+	CodeLayout layout = layout_for(cache->key.shape, cache->codebook.axis_count, true);
+
+	store_set_layout(&cache->store, layout_with_tags(layout, count_tags(cache->tags)));
+	cache_recount(cache);
+}
+
+static void
+finish_fit(Errand *errand)
+{
+	Fit *fit = (Fit *) errand;
+	Cache *cache = fit->cache;
+
+	if (cache && fit->records)
 	{
-		size_t row = pick * rows / picks;
-		double norm = offsets[row] & ROW_UNBOUNDED ? 0 : vector_norm(values + row * dims, dims);
+		codebook_free(&cache->review.better);
+		if (fit->fitted.centre)
+			cache->review.better = codebook_copy(&fit->fitted);
+		cache_recount(cache);
+	}
+	else if (cache)
+	{
+		cache->codebook = codebook_copy(fit->fitted.centre ? &fit->fitted : &fit->incumbent);
+		set_layout(cache);
+	}
+	if (cache)
+		cache->review.running = NULL;
+	free_fit(fit);
+}
+
+static Fit *
+new_fit(Cache *cache, size_t rows)
+{
+	Fit *fit = allocate_zeroed(1, sizeof(Fit));
+
+	fit->errand = (Errand){run_fit, finish_fit};
+	fit->cache = cache;
+	fit->dims = cache->key.shape.dims;
+	fit->expected_rows = MAX(cache->expected_rows, cache->map.row_count);
+	fit->capacity = MIN(rows, MOST_ROWS_TO_FIT);
+	fit->directions = allocate_zeroed(fit->capacity * fit->dims, sizeof(float));
+	return fit;
+}
+
+static void
+start_fit(Fit *fit, size_t rows)
+{
+	Review *review = &fit->cache->review;
+
+	assert(!review->running);
+	review->running = &fit->cache;
+	review->rows = rows;
+	review->changes = 0;
+	background_add(&fit->errand);
+}
+
+/* The codebook of the family's largest cache. Equal codebooks let one scan cover all of them. */
+static const Codebook *
+family_codebook(const Cache *cache)
+{
+	CacheList all = all_caches();
+	const Cache *largest = NULL;
+
+	for (size_t i = 0; cache->family && i < all.count; i++)
+	{
+		const Cache *other = all.items[i];
+
+		if (other->family == cache->family && other->key.database == cache->key.database &&
+		    other->codebook.centre && other->codebook.dims == cache->key.shape.dims &&
+		    (!largest || other->map.row_count > largest->map.row_count))
+			largest = other;
+	}
+	return largest ? &largest->codebook : NULL;
+}
+
+static void
+pick_directions(Fit *fit, const float *values, const uint16_t *offsets, size_t rows)
+{
+	for (size_t pick = 0; pick < fit->capacity; pick++)
+	{
+		size_t row = pick * rows / fit->capacity;
+		const float *value = values + row * fit->dims;
+		double norm = offsets[row] & ROW_UNBOUNDED ? 0 : vector_norm(value, fit->dims);
+
 		if (!(norm > 0 && isfinite(norm)))
 			continue;
-		for (size_t i = 0; i < dims; i++)
-			sample.values[sample.count * dims + i] = (float) (values[row * dims + i] / norm);
-		sample.count++;
+		for (size_t i = 0; i < fit->dims; i++)
+			fit->directions[fit->count * fit->dims + i] = (float) (value[i] / norm);
+		fit->count++;
 	}
-
-	Codebook codebook = codebook_fit(sample.values, sample.count, dims, expected);
-	free_zeroed(sample.values, sample.bytes);
-	return codebook;
 }
 
 void
-fit_first_rows(Cache *cache, const void *values, const uint16_t *offsets, size_t rows,
-               size_t expected)
+fit_first_rows(Cache *cache, const void *values, const uint16_t *offsets, size_t rows)
 {
-	Shape shape = cache->key.shape;
+	bool needed = cache->key.shape.element == ELEMENT_FLOAT && !cache->codebook.centre;
+	const Codebook *shared = needed ? family_codebook(cache) : NULL;
 
-	if (shape.element == ELEMENT_FLOAT && !cache->codebook.centre)
+	assert(cache->store.capacity == 0 && rows > 0);
+	if (shared && rows < FEWEST_ROWS_TO_FIT)
+		cache->codebook = codebook_copy(shared);
+	else if (needed)
 	{
-		cache->codebook = fit_to_values(values, offsets, rows, shape.dims, expected);
-		cache->rows_reviewed = rows;
-		cache->changes = 0;
+		Fit *fit = new_fit(cache, rows);
+
+		if (shared)
+			fit->incumbent = codebook_copy(shared);
+		pick_directions(fit, values, offsets, rows);
+		start_fit(fit, rows);
+		return;
 	}
-	store_set_layout(&cache->store, layout_for(shape, cache->codebook.axis_count, true));
+	set_layout(cache);
 }
 
-/* Decodes rows from all over the cache. */
-static Status
-sample_cache(Cache *cache, Directions *sample)
+bool
+awaits_codebook(const Cache *cache)
 {
-	const CodeLayout *layout = &cache->store.layout;
-	const RowMap *map = &cache->map;
-	size_t picks = MIN(map->slots_used, MOST_ROWS_TO_FIT);
-	uint32_t slots[MOST_ROWS_TO_FIT];
-	float centred[2 * layout->half];
-	Transfer transfer = {TO_HOST, slots, picks, allocate_zeroed(picks, layout->record_bytes)};
-
-	for (size_t pick = 0; pick < picks; pick++)
-		slots[pick] = pick * map->slots_used / picks;
-	Status status = store_transfer(&cache->store, &transfer);
-
-	*sample = directions_for(picks, layout->shape.dims);
-	for (size_t pick = 0; pick < picks && status == STATUS_SUCCESS; pick++)
-	{
-		if (decode_record(layout, transfer.records + pick * layout->record_bytes, centred)
-		        .centred_norm == 0)
-			continue;
-		for (size_t i = 0; i < layout->shape.dims; i++)
-			sample->values[sample->count * layout->shape.dims + i] =
-				centred[i] + cache->codebook.centre[i];
-		sample->count++;
-	}
-	free_zeroed(transfer.records, picks * layout->record_bytes);
-	return status;
+	return cache->review.running && !cache->codebook.centre;
 }
 
-static Status
-replace_outdated_codebook(Cache *cache, bool reloading_anyway)
-{
-	Directions sample;
-	Status status = sample_cache(cache, &sample);
-
-	if (status == STATUS_SUCCESS)
-	{
-		Codebook fitted =
-			codebook_fit(sample.values, sample.count, cache->key.shape.dims, cache->map.row_count);
-		if (reloading_anyway ||
-		    codebook_is_outdated(&cache->codebook, &fitted, sample.values, sample.count))
-		{
-			codebook_free(&cache->codebook);
-			cache->codebook = fitted;
-			cache_empty(cache);
-		}
-		else
-			codebook_free(&fitted);
-	}
-	free_zeroed(sample.values, sample.bytes);
-	return status;
-}
-
-Status
+void
 fit_review(Cache *cache)
 {
-	size_t rows = cache->map.row_count;
-	bool sparse = cache->map.slots_used > 4 * rows + FEWEST_ROWS_TO_FIT;
-	Status status = STATUS_SUCCESS;
+	size_t slots_used = cache->map.slots_used;
+	uint32_t slots[MOST_ROWS_TO_FIT];
 
-	if (!sparse && cache->changes < (int64_t) MAX(cache->rows_reviewed / 2, FEWEST_ROWS_TO_FIT))
-		return status;
-	if (cache->codebook.centre)
-		status = replace_outdated_codebook(cache, sparse);
-	else if (sparse)
-		cache_empty(cache);
+	if (!cache->codebook.centre || cache->review.running || slots_used == 0 ||
+	    cache->review.changes < MAX(cache->review.rows / 2, FEWEST_ROWS_TO_FIT))
+		return;
 
-	/* The reload of an emptied cache is no change. */
-	cache->rows_reviewed = rows;
-	cache->changes = cache->stamp == 0 ? -(int64_t) rows : 0;
-	return status;
+	Fit *fit = new_fit(cache, slots_used);
+
+	fit->layout = cache->store.layout;
+	fit->records = allocate_zeroed(fit->capacity, fit->layout.record_bytes);
+	fit->incumbent = codebook_copy(&cache->codebook);
+	for (size_t pick = 0; pick < fit->capacity; pick++)
+		slots[pick] = pick * slots_used / fit->capacity;
+	if (store_transfer(&cache->store, &(Transfer){TO_HOST, slots, fit->capacity, fit->records}) ==
+	    STATUS_SUCCESS)
+		start_fit(fit, cache->map.row_count);
+	else
+		free_fit(fit);
 }

@@ -1,23 +1,15 @@
-/* Changes to a cache's rows, made by the holder of its lease. A failure empties the cache. */
+/* Changes to a cache's rows. A failure frees the cache. */
 #ifndef FACEVEC_ENGINE_CACHE_LOAD_H
 #define FACEVEC_ENGINE_CACHE_LOAD_H
 
 #include "engine/cache/cache.h"
+#include "engine/cache/put.h"
 
-/* A PutRequest, taken apart and checked. */
-typedef struct Put
-{
-	const BlockUpdate *updates;
-	size_t blocks;
-	const uint8_t *values;
-	const uint16_t *offsets;
-	size_t rows;
-} Put;
+/* Comes before a put is applied. It may leave the cache waiting for its codebook. */
+extern Status load_prepare(Cache *cache, const Put *put);
 
-extern Status load_put(Cache *cache, const Put *put);
-
-/* Drops the blocks from `blocks` on. */
-extern Status load_trim(Cache *cache, uint32_t blocks);
+/* Replaces the blocks of the put, or of a piece cut from it. */
+extern Status load_apply(Cache *cache, const Put *put);
 
 extern void load_scrub(void);
 

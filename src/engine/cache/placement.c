@@ -1,7 +1,12 @@
 #include "engine/cache/placement.h"
 
-#include "engine/base/pool.h"
+#include <assert.h>
 
+#include "engine/cache/eviction.h"
+#include "engine/codec/codec.h"
+
+/* Smaller segments would be mostly padding and page tables; larger ones are hard to find on a GPU.
+ */
 #define SMALLEST_SEGMENT ((size_t) 128 << 10)
 #define LARGEST_SEGMENT ((size_t) 2 << 30)
 
@@ -11,51 +16,67 @@
 /* Growth by this part keeps unused slots within 12 bytes a row at 256 dimensions. */
 #define GROWTH_DIVISOR 32
 
+/* Each GPU gets about so many segments of a cache, so that their shares come out even. */
+#define SEGMENTS_PER_GPU 8
+
+/* Slots are 32-bit numbers, and the kernels round them up to tiles. */
 #define MOST_SLOTS ((size_t) 1 << 31)
-#define REFUSAL_SECONDS 60
 
-/* The least recently used cache that holds the tier on the device and may lose it. */
-static Cache *
-idlest_holder(const Device *device, Tier tier, const Cache *growing)
+/*
+ * Loads leave this part of the host's limit free, for working memory and for loaded caches to grow
+ * by as much. The largest pass needs a gigabyte.
+ */
+#define RESERVE_DIVISOR 8
+#define LARGEST_RESERVE ((size_t) 1 << 30)
+
+static size_t
+room_below(const Device *device, size_t reserve)
 {
-	CacheList all = all_caches();
-	Cache *idlest = NULL;
-
-	for (size_t i = 0; i < all.count; i++)
-	{
-		Cache *cache = all.items[i];
-		bool whole = tier == TIER_REQUIRED;
-		bool holds = store_bytes(&cache->store, device, tier) > 0 ||
-		             (whole && device == cpu_device() && cache->map.block_capacity > 0);
-
-		if (holds && !(whole && (cache == growing || cache->lease)) &&
-		    (!idlest || cache->last_used < idlest->last_used))
-			idlest = cache;
-	}
-	return idlest;
+	size_t limit = device->info.limit_bytes - reserve;
+	return limit - MIN(device->info.used_bytes, limit);
 }
 
-/* Frees something on the device: spare planes first, then with `evict` whole caches. */
-static bool
-relieve(const Device *device, Cache *growing, bool evict)
+size_t
+room_for_loads(const Device *device)
 {
-	for (Tier tier = TIER_FINE; tier > TIER_REQUIRED; tier--)
-	{
-		Cache *holder = idlest_holder(device, tier, growing);
-		if (!holder && tier_row_bytes(&growing->store.layout, tier) > 0 &&
-		    store_bytes(&growing->store, NULL, tier) == 0)
-			holder = growing;
-		if (holder)
-		{
-			store_drop_tier(&holder->store, tier);
-			return true;
-		}
-	}
+	size_t reserve = MIN(device->info.limit_bytes / RESERVE_DIVISOR, LARGEST_RESERVE);
+	return room_below(device, device->info.is_gpu ? 0 : reserve);
+}
 
-	Cache *victim = evict ? idlest_holder(device, TIER_REQUIRED, growing) : NULL;
-	if (victim)
-		cache_free(victim);
-	return victim != NULL;
+/* Were the reserve open to all, filling the memory would cost another cache its next insert. */
+static size_t
+room_for(const Cache *cache, const Device *device)
+{
+	bool modest = cache->stamp > 0 &&
+	              cache->expected_rows <= cache->loaded_rows + cache->loaded_rows / RESERVE_DIVISOR;
+
+	return modest ? room_below(device, 0) : room_for_loads(device);
+}
+
+static size_t
+obtainable_bytes(const Cache *cache, const Device *device)
+{
+	size_t gained = cache_bytes_on(cache, device) + reclaimable_bytes(cache, device);
+	Device without = *device;
+
+	without.info.used_bytes -= gained;
+	return room_for(cache, &without);
+}
+
+bool
+could_fit(const Cache *cache, size_t rows, uint32_t tag_count)
+{
+	DeviceList devices = devices_for(cache->key.placement);
+	CodeLayout layout = layout_with_tags(layout_for(cache->key.shape, 0, false), tag_count);
+	size_t host_bytes = sizeof *cache + rowmap_bytes(cache->table_blocks, rows);
+	size_t host_room = obtainable_bytes(cache, cpu_device()), room = 0;
+
+	if (host_bytes > host_room)
+		return false;
+	for (size_t d = 0; d < devices.count; d++)
+		room +=
+			d < devices.gpus ? obtainable_bytes(cache, &devices.items[d]) : host_room - host_bytes;
+	return rows * tier_row_bytes(&layout, TIER_REQUIRED) <= room;
 }
 
 /* Maps are on the host, so they count against the CPU's limit wherever the codes are. */
@@ -64,21 +85,27 @@ grow_map(Cache *cache, size_t blocks, size_t slots)
 {
 	RowMap *map = &cache->map;
 
-	cpu_device()->info.used_bytes += rowmap_bytes(blocks, slots);
 	rowmap_resize(map, map->block_capacity + blocks, map->slot_capacity + slots);
+	cache_recount(cache);
 }
 
 bool
 make_room_for_blocks(Cache *cache, size_t blocks)
 {
+	Device *cpu = cpu_device();
 	size_t capacity = cache->map.block_capacity;
+
 	if (blocks <= capacity)
 		return true;
 
-	size_t more = MAX(blocks - capacity, capacity / GROWTH_DIVISOR);
-	bool possible = rowmap_bytes(blocks, 0) <= cpu_device()->info.limit_bytes;
-	while (!device_has_room(cpu_device(), rowmap_bytes(more, 0)))
-		if (!possible || !relieve(cpu_device(), cache, true))
+	cache->table_blocks = MAX(cache->table_blocks, blocks);
+
+	bool hopeful = could_fit(cache, cache->expected_rows, cache->store.layout.tag_count);
+	size_t more =
+		MAX((hopeful ? cache->table_blocks : blocks) - capacity, capacity / GROWTH_DIVISOR);
+
+	while (room_for(cache, cpu) < rowmap_bytes(more, 0))
+		if (!reclaim(cache, cpu, hopeful))
 			return false;
 	grow_map(cache, more, 0);
 	return true;
@@ -89,16 +116,16 @@ static Device *
 try_segment(Cache *cache, Device *device, size_t rows)
 {
 	Device *cpu = cpu_device();
-	size_t map_bytes = rowmap_bytes(0, rows);
+	size_t map_bytes = rowmap_bytes(0, rows), host_room = room_for(cache, cpu);
 
-	if (!device_has_room(cpu, map_bytes))
+	if (map_bytes > host_room)
 		return cpu;
-	cpu->info.used_bytes += map_bytes;
-	bool grown = store_grow(&cache->store, device, rows);
-	cpu->info.used_bytes -= map_bytes;
-	if (grown)
-		grow_map(cache, 0, rows);
-	return grown ? NULL : device;
+	if (!store_grow(&cache->store, device, rows,
+	                device == cpu ? host_room - map_bytes : room_for(cache, device)))
+		return device;
+	grow_map(cache, 0, rows);
+	assert(cache->map.slot_capacity == cache->store.capacity);
+	return NULL;
 }
 
 static size_t
@@ -109,14 +136,16 @@ rows_in(const CodeLayout *layout, size_t bytes)
 
 /* Adds a segment of `rows`, or a smaller one if that is what fits. */
 static bool
-add_segment(Cache *cache, Device *device, size_t rows, bool evict)
+add_segment(Cache *cache, Device *device, size_t rows, bool from_others)
 {
 	Store *store = &cache->store;
 	size_t fewest = MIN(rows, rows_in(&store->layout, SMALLEST_SEGMENT));
 	Device *lacking;
+	size_t leaving = cache->predecessor ? cache_bytes_on(cache->predecessor, device) : 0;
 
-	/* Memory is spare while the device is under half of its limit. */
-	if (device->info.used_bytes + rows * store->layout.record_bytes > device->info.limit_bytes / 2)
+	/* Fine planes double a cache's size, so they are kept only up to half of the limit. */
+	if (device->info.used_bytes - leaving + rows * store->layout.record_bytes >
+	    device->info.limit_bytes / 2)
 		store_drop_tier(store, TIER_FINE);
 	do
 	{
@@ -128,7 +157,7 @@ add_segment(Cache *cache, Device *device, size_t rows, bool evict)
 			if (size == fewest)
 				break;
 		}
-	} while (relieve(lacking, cache, evict));
+	} while (!devices_failed() && reclaim(cache, lacking, from_others));
 	return false;
 }
 
@@ -140,14 +169,15 @@ next_segment_rows(const Store *store, size_t expected, size_t gpus)
 
 	rows = MIN(rows, MAX(store->capacity, rows_in(layout, TRUSTED_SEGMENT)));
 	if (gpus > 1)
-		rows = MIN(rows, MAX(MIN(expected, 2 * rows + store->capacity) / (8 * gpus), 1));
+		rows = MIN(rows,
+		           MAX(MIN(expected, 2 * rows + store->capacity) / (SEGMENTS_PER_GPU * gpus), 1));
 	rows = MAX(rows, MAX(store->capacity / GROWTH_DIVISOR, rows_in(layout, SMALLEST_SEGMENT)));
 	return round_up(MIN(rows, rows_in(layout, LARGEST_SEGMENT)), layout->tile_rows);
 }
 
 /* Tries the GPUs from the one that holds least of the cache, and the CPU last. */
 static bool
-add_segment_anywhere(Cache *cache, DeviceList devices, size_t rows, bool evict)
+add_segment_anywhere(Cache *cache, DeviceList devices, size_t rows, bool from_others)
 {
 	const Store *store = &cache->store;
 	size_t emptiest = 0;
@@ -158,40 +188,26 @@ add_segment_anywhere(Cache *cache, DeviceList devices, size_t rows, bool evict)
 			emptiest = g;
 	for (size_t d = 0; d < devices.count; d++)
 		if (add_segment(cache, &devices.items[d < devices.gpus ? (emptiest + d) % devices.gpus : d],
-		                rows, evict))
+		                rows, from_others))
 			return true;
 	return false;
 }
 
-static bool
-could_fit(const Cache *cache, DeviceList devices, size_t rows)
-{
-	size_t host_bytes = rowmap_bytes(cache->table_blocks, rows);
-	size_t limit = 0;
-
-	for (size_t d = 0; d < devices.count; d++)
-		limit += devices.items[d].info.limit_bytes;
-	limit += devices.count == devices.gpus ? host_bytes : 0;
-	return host_bytes <= cpu_device()->info.limit_bytes &&
-	       host_bytes + rows * tier_row_bytes(&cache->store.layout, TIER_REQUIRED) <= limit;
-}
-
 bool
-make_room_for_slots(Cache *cache, size_t slots, size_t expected)
+make_room_for_slots(Cache *cache, size_t slots)
 {
 	DeviceList devices = devices_for(cache->key.placement);
+	size_t expected = MAX(cache->expected_rows, slots);
 
 	while (cache->store.capacity < slots)
 	{
-		/* A cache that will not fit anyway does not get to push the others out. */
-		bool hopeful = could_fit(cache, devices, expected);
+		/* A cache that will not fit anyway takes only what is free, in case the estimate is high.
+		 */
+		bool hopeful = could_fit(cache, expected, cache->store.layout.tag_count);
 		size_t rows = next_segment_rows(&cache->store, expected, devices.gpus);
 
 		if (slots > MOST_SLOTS || !add_segment_anywhere(cache, devices, rows, hopeful))
-		{
-			cache->refused_until = hopeful ? 0 : seconds_now() + REFUSAL_SECONDS;
 			return false;
-		}
 	}
 	return true;
 }

@@ -1,10 +1,12 @@
 #include "engine/cache/rowmap.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/service/memory.h"
 
+/* A join skips slots in runs of so many, which keeps the list of runs short to walk. */
 #define RUN_SLOTS 1024
 
 /* Flags above a RowId's 48 bits. */
@@ -27,6 +29,9 @@ runs_of(size_t slots)
 static void *
 extend_with_zeros(void *items, size_t count, size_t new_count, size_t size)
 {
+	if (!items)
+		return allocate_zeroed(new_count, size);
+
 	char *grown = reallocate(items, new_count, size);
 	memset(grown + count * size, 0, (new_count - count) * size);
 	return grown;
@@ -74,10 +79,30 @@ rowmap_free(RowMap *map)
 void
 rowmap_set_state(RowMap *map, uint32_t block, BlockState state)
 {
+	assert(block < map->block_capacity);
 	map->blocks_loaded -= map->states[block].lsn || map->states[block].hash;
 	map->blocks_loaded += state.lsn || state.hash;
 	map->states[block] = state;
 	map->blocks_used = MAX(map->blocks_used, block + 1);
+}
+
+void
+rowmap_read_states(const RowMap *map, uint32_t first, uint32_t count, BlockState *states)
+{
+	for (size_t i = 0; i < count; i++)
+		states[i] = first + i < map->blocks_used ? map->states[first + i] : (BlockState){0};
+}
+
+void
+rowmap_trim(RowMap *map)
+{
+	for (; map->blocks_used > 0; map->blocks_used--)
+	{
+		const BlockState *last = &map->states[map->blocks_used - 1];
+
+		if (map->chains[map->blocks_used - 1] || last->lsn || last->hash)
+			return;
+	}
 }
 
 void
@@ -97,6 +122,7 @@ rowmap_clear_block(RowMap *map, uint32_t block, SlotList *freed)
 	for (size_t i = first; i < freed->count; i++)
 	{
 		uint32_t slot = freed->items[i];
+		assert(rowmap_holds(map, slot) && rowmap_row(map, slot) >> 16 == block);
 		map->unbounded_outdated |= (map->rows[slot] & UNBOUNDED) != 0;
 		map->rows[slot] = 0;
 		map->links[slot] = map->free_chain;
@@ -111,6 +137,7 @@ rowmap_add(RowMap *map, uint32_t block, uint16_t offset)
 	uint32_t slot = map->free_chain ? map->free_chain - 1 : map->slots_used++;
 	RowId row = (RowId) block << 16 | offset;
 
+	assert(slot < map->slot_capacity && block < map->blocks_used);
 	if (map->free_chain)
 		map->free_chain = map->links[slot];
 	map->rows[slot] = row | HELD;
@@ -137,6 +164,7 @@ rowmap_holds(const RowMap *map, uint32_t slot)
 RowId
 rowmap_row(const RowMap *map, uint32_t slot)
 {
+	assert(slot < map->slots_used);
 	return map->rows[slot] & ~(HELD | UNBOUNDED);
 }
 

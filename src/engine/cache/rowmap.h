@@ -41,6 +41,13 @@ extern void rowmap_free(RowMap *map);
 
 extern void rowmap_set_state(RowMap *map, uint32_t block, BlockState state);
 
+/* Any blocks may be asked for. */
+extern void rowmap_read_states(const RowMap *map, uint32_t first, uint32_t count,
+                               BlockState *states);
+
+/* Lowers blocks_used past the blocks that a shortened table has lost. */
+extern void rowmap_trim(RowMap *map);
+
 /* Frees the block's slots and appends them to `freed`. */
 extern void rowmap_clear_block(RowMap *map, uint32_t block, SlotList *freed);
 

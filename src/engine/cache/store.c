@@ -1,5 +1,6 @@
 #include "engine/cache/store.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/codec/codec.h"
@@ -20,6 +21,7 @@ store_set_layout(Store *store, CodeLayout layout)
 {
 	static uint64_t codings;
 
+	assert(store->capacity == 0 || layout.record_bytes <= store->layout.record_bytes);
 	store->layout = layout;
 	store->coding = ++codings;
 }
@@ -50,11 +52,12 @@ release_segment(Segment *segment)
 }
 
 bool
-store_grow(Store *store, Device *device, uint32_t rows)
+store_grow(Store *store, Device *device, uint32_t rows, size_t room)
 {
 	Segment segment = {.device = device, .span = {.first_slot = store->capacity, .rows = rows}};
 	size_t offsets[PLANE_COUNT], total = 0;
 
+	assert(rows > 0 && rows % store->layout.tile_rows == 0);
 	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
 	{
 		size_t bytes = (size_t) rows * store->layout.width[plane];
@@ -63,7 +66,7 @@ store_grow(Store *store, Device *device, uint32_t rows)
 		segment.bytes[tier_of(plane)] += bytes;
 		total += bytes;
 	}
-	if (!device_has_room(device, total))
+	if (total > room)
 		return false;
 	for (Tier tier = 0; tier < TIER_COUNT; tier++)
 	{
@@ -92,13 +95,15 @@ store_drop_tier(Store *store, Tier tier)
 {
 	const uint32_t *width = store->layout.width;
 
+	assert(tier != TIER_REQUIRED);
 	if (tier_row_bytes(&store->layout, tier) == 0)
 		return;
 	for (size_t s = 0; s < store->segment_count; s++)
 		release_tier(&store->segments[s], tier);
-	store_set_layout(store,
-	                 layout_for(store->layout.shape, tier == TIER_SKETCH ? 0 : width[PLANE_SKETCH],
-	                            tier != TIER_FINE && width[PLANE_FINE]));
+
+	CodeLayout rest = layout_for(store->layout.shape, tier == TIER_SKETCH ? 0 : width[PLANE_SKETCH],
+	                             tier != TIER_FINE && width[PLANE_FINE]);
+	store_set_layout(store, layout_with_tags(rest, store->layout.tag_count));
 }
 
 void
@@ -109,6 +114,17 @@ store_free(Store *store)
 	free(store->segments);
 	free(store->spans);
 	*store = (Store){.layout = store->layout};
+}
+
+void
+store_free_later(Store *store)
+{
+	for (Segment *segment = store->segments; store->segment_count > 0;
+	     store->segment_count--, segment++)
+		for (Tier tier = 0; tier < TIER_COUNT; tier++)
+			if (segment->memory[tier])
+				device_release_later(segment->device, segment->memory[tier], segment->bytes[tier]);
+	store_free(store);
 }
 
 size_t

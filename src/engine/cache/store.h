@@ -43,11 +43,15 @@ extern void store_set_layout(Store *store, CodeLayout layout);
 
 extern size_t tier_row_bytes(const CodeLayout *layout, Tier tier);
 
-/* Adds `rows` empty slots, a multiple of the tile. False if the device cannot hold them. */
-extern bool store_grow(Store *store, Device *device, uint32_t rows);
+/* Adds `rows` empty slots, a multiple of the tile. False if they take more than `room` or the
+ * device has. */
+extern bool store_grow(Store *store, Device *device, uint32_t rows, size_t room);
 
 extern void store_drop_tier(Store *store, Tier tier);
 extern void store_free(Store *store);
+
+/* The same, but zeroing the host's memory is left to the background thread. */
+extern void store_free_later(Store *store);
 
 /* What the store holds of one tier, on one device or with NULL on all. */
 extern size_t store_bytes(const Store *store, const Device *device, Tier tier);
@@ -62,6 +66,7 @@ extern size_t store_slots_on(const Store *store, const Device *device, uint32_t 
 extern size_t store_shards(Store *store, uint32_t begin, uint32_t end,
                            PlacedShard shards[MAX_DEVICES]);
 
+/* These reach every device that holds one of the slots. */
 extern Status store_encode(Store *store, const NewRows *rows);
 extern Status store_transfer(Store *store, const Transfer *transfer);
 

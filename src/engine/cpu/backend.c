@@ -20,15 +20,15 @@ const CpuKernels *const all_cpu_kernels[] = {
 
 const CpuKernels *cpu_kernels;
 
-static void *
-cpu_allocate(void *context, size_t bytes)
+static Status
+cpu_allocate(void *context, size_t bytes, void **memory)
 {
 	(void) context;
-	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (memory == MAP_FAILED)
-		return NULL;
-	madvise(memory, bytes, MADV_HUGEPAGE);
-	return memory;
+	*memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (*memory == MAP_FAILED)
+		return STATUS_NO_MEMORY;
+	madvise(*memory, bytes, MADV_HUGEPAGE);
+	return STATUS_SUCCESS;
 }
 
 static void

@@ -17,12 +17,17 @@ typedef struct Client
 	LeaseRequest wanted;
 	TAILQ_ENTRY(Client) among_waiting;
 
-	struct Job *job; /* the search or join that it waits for */
-
 	/* Its last search, which tells how many probes of a like one will fit in a reply. */
 	double last_max_distance;
 	uint64_t last_want;
 	size_t last_answer_size; /* candidates a probe */
+
+	uint32_t pid;
+	double last_heard;
+
+	/* What it waits for; at most one is set. */
+	struct Job *job;
+	struct Update *update;
 } Client;
 
 /* Room for a reply's body, or NULL after refusing the request for want of memory. */

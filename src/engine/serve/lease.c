@@ -1,6 +1,7 @@
 #include "engine/serve/lease.h"
 
 #include "engine/cache/fit.h"
+#include "engine/base/background.h"
 #include "engine/base/pool.h"
 
 static TAILQ_HEAD(, Client) waiting = TAILQ_HEAD_INITIALIZER(waiting);
@@ -52,18 +53,14 @@ grant(Client *client, Cache *cache)
 {
 	const LeaseRequest *request = &client->wanted;
 
-	if (cache && memcmp(&cache->key, &request->key, sizeof request->key) != 0)
+	if (cache && !cache_of_version(&request->key))
 	{
 		cache_free(cache);
 		cache = NULL;
 	}
-	cache = cache ? cache : cache_create(&request->key);
+	cache = cache ? cache : cache_create(&request->key, (TagId[MAX_TAGS]){0});
 	cache->last_used = seconds_now();
-	if (cache->last_used < cache->refused_until && request->table_blocks >= cache->table_blocks)
-	{
-		client_report(client, STATUS_NO_MEMORY);
-		return;
-	}
+	cache->rights.idle_since = INFINITY;
 	cache->table_blocks = request->table_blocks;
 	for (size_t w = 0; w < 2; w++)
 		memcpy(cache->witnesses[w], request->witnesses[w], WITNESS_PATH_BYTES - 1);
@@ -112,7 +109,10 @@ lease_read_blocks(Client *client, BlocksRequest request)
 void
 lease_put(Client *client, const Put *put)
 {
-	Status status = load_put(client->leased, put);
+	Status status = load_prepare(client->leased, put);
+
+	background_finish_all();
+	status = status ? status : load_apply(client->leased, put);
 
 	if (status != STATUS_SUCCESS)
 		lease_end(client);
@@ -123,7 +123,13 @@ void
 lease_commit(Client *client, CommitRequest request, const void *notes, size_t length)
 {
 	Cache *cache = client->leased;
-	Status status = load_trim(cache, request.blocks);
+	Status status = STATUS_SUCCESS;
+
+	while (!status && cache->map.blocks_used > request.blocks)
+		status = load_apply(cache,
+		                    &(Put){.blocks = 1,
+		                           .tag_count = count_tags(cache->tags),
+		                           .updates = &(BlockUpdate){.block = cache->map.blocks_used - 1}});
 
 	if (status == STATUS_SUCCESS)
 	{
@@ -131,7 +137,7 @@ lease_commit(Client *client, CommitRequest request, const void *notes, size_t le
 		cache->table_blocks = cache->committed_blocks = request.blocks;
 		cache->notes = memcpy(reallocate(cache->notes, length, 1), notes, length);
 		cache->notes_length = length;
-		status = fit_review(cache);
+		fit_review(cache);
 	}
 	lease_end(client);
 	client_report(client, status);

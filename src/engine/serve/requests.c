@@ -1,8 +1,11 @@
 #include "engine/serve/requests.h"
 
-#include "engine/codec/codec.h"
+#include "engine/base/working.h"
+#include "engine/cache/history.h"
+#include "engine/cache/rebuild.h"
 #include "engine/serve/lease.h"
 #include "engine/serve/scheduler.h"
+#include "engine/serve/update.h"
 
 /* A handler returns false for a malformed request. The body is at least its fixed part. */
 typedef struct Handler
@@ -37,25 +40,10 @@ handle_blocks(Client *client, const char *body, size_t length)
 static bool
 handle_put(Client *client, const char *body, size_t length)
 {
-	const PutRequest *request = (const PutRequest *) body;
-	size_t values_bytes = request->rows * value_bytes(client->leased->key.shape);
-	size_t updates_at = round_up(sizeof *request + values_bytes, sizeof(uint64_t));
-	size_t offsets_at = updates_at + request->blocks * sizeof(BlockUpdate);
-	size_t rows = 0;
+	Put put;
 
-	if (values_bytes > MAX_PUT_BYTES || length < offsets_at + request->rows * sizeof(uint16_t))
-		return false;
-
-	Put put = {(const BlockUpdate *) (body + updates_at), request->blocks,
-	           (const uint8_t *) (request + 1), (const uint16_t *) (body + offsets_at),
-	           request->rows};
-	for (size_t b = 0; b < put.blocks; b++)
-	{
-		if (put.updates[b].block == NO_MORE_BLOCKS)
-			return false;
-		rows += put.updates[b].rows == KEEP_ROWS ? 0 : put.updates[b].rows;
-	}
-	if (rows != put.rows)
+	if (!put_read(&put, (char *) body, length, client->leased->key.shape,
+	              count_tags(client->leased->tags)))
 		return false;
 	lease_put(client, &put);
 	return true;
@@ -73,16 +61,31 @@ handle_commit(Client *client, const char *body, size_t length)
 }
 
 static bool
+is_chosen(const CacheFilter *filter, const Cache *cache)
+{
+	return filter_matches(filter, &cache->key) &&
+	       (!filter->below_stamp || cache->stamp < filter->below_stamp);
+}
+
+static bool
 handle_caches(Client *client, const char *body, size_t length)
 {
+	if (length != 0 && length != sizeof(CacheFilter))
+		return false;
+
+	CacheFilter filter = length ? *(const CacheFilter *) body : (CacheFilter){0};
 	CacheList all = all_caches();
 	CacheInfo *infos = client_reply_buffer(client, all.count * sizeof *infos);
+	size_t count = 0;
 
-	(void) body, (void) length;
 	for (size_t i = 0; infos && i < all.count; i++)
-		infos[i] = cache_info(all.items[i]);
+		if (length == 0 || is_chosen(&filter, all.items[i]))
+		{
+			infos[count] = cache_info(all.items[i]);
+			infos[count++].wants_rebuild = wants_rebuild(all.items[i]);
+		}
 	if (infos)
-		client_reply(client, all.count * sizeof *infos);
+		client_reply(client, count * sizeof *infos);
 	return true;
 }
 
@@ -94,7 +97,10 @@ handle_devices(Client *client, const char *body, size_t length)
 
 	(void) body, (void) length;
 	for (size_t i = 0; infos && i < all.count; i++)
+	{
 		infos[i] = all.items[i].info;
+		infos[i].working_bytes = infos[i].is_gpu ? 0 : working_bytes();
+	}
 	if (infos)
 		client_reply(client, all.count * sizeof *infos);
 	return true;
@@ -103,21 +109,27 @@ handle_devices(Client *client, const char *body, size_t length)
 static bool
 handle_evict(Client *client, const char *body, size_t length)
 {
-	EvictRequest request = *(const EvictRequest *) body;
+	CacheFilter filter = *(const CacheFilter *) body;
 	CacheList all = all_caches();
 	uint64_t freed = 0;
 
-	if (length != sizeof request)
+	if (length != sizeof filter)
 		return false;
 	for (size_t i = all.count; i-- > 0;)
 	{
-		const CacheKey *key = &all.items[i]->key;
-		if (key->database == request.database && (!request.table || key->table == request.table))
+		Cache *cache = all.items[i];
+
+		if (is_chosen(&filter, cache))
 		{
-			cache_free(all.items[i]);
+			cache_free(cache);
 			freed++;
 		}
+		else if (cache->successor && filter_matches(&filter, &cache->key) &&
+		         cache->successor->sweep.stamp < filter.below_stamp)
+			cache_free(cache->successor);
 	}
+	if (!filter.below_stamp)
+		history_forget_matching(&filter);
 	memcpy(client->channel.buffer, &freed, sizeof freed);
 	client_reply(client, sizeof freed);
 	return true;
@@ -132,7 +144,9 @@ static const Handler handlers[] = {
 	[OP_PAIRS] = {sizeof(PairsRequest), false, handle_pairs},
 	[OP_CACHES] = {0, false, handle_caches},
 	[OP_DEVICES] = {0, false, handle_devices},
-	[OP_EVICT] = {sizeof(EvictRequest), false, handle_evict},
+	[OP_EVICT] = {sizeof(CacheFilter), false, handle_evict},
+	[OP_PATCH] = {sizeof(PatchRequest), false, handle_patch},
+	[OP_SWEEP] = {sizeof(SweepRequest), false, handle_sweep},
 };
 
 void

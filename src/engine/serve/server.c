@@ -1,79 +1,48 @@
 #include "engine/serve/server.h"
 
+#include <malloc.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "engine/serve/lease.h"
+#include "engine/base/background.h"
+#include "engine/base/events.h"
 #include "engine/base/pool.h"
-#include "engine/serve/requests.h"
+#include "engine/cache/history.h"
+#include "engine/cache/load.h"
+#include "engine/cache/rebuild.h"
+#include "engine/serve/connections.h"
+#include "engine/serve/lease.h"
 #include "engine/serve/scheduler.h"
+#include "engine/serve/update.h"
 
+/* As many as can share a pass. */
 #define MOST_EVENTS 256
+
 #define CHORE_SECONDS 1.0
 
 /* A busy client's next request comes sooner than a sleeping process wakes. */
 #define SPIN_SECONDS 300e-6
 
+/* Loads get a slice after each pass, and more up to this share of the time that the pass took. */
+#define LOAD_SHARE 0.5
+
+/* An event points at one of the descriptors here, or at a Client. */
 typedef struct Server
 {
 	int poller;
-	int listener; /* its events, like those of `stop`, point at the field */
+	int listener;
 	int stop;
+	int errands;
+	bool listening;
 	bool stopping;
-	bool leaving;
-	TAILQ_HEAD(, Client) clients;
 } Server;
 
 static bool
-watch(const Server *server, int descriptor, void *owner)
+watch(const Server *server, int *descriptor)
 {
-	struct epoll_event event = {.events = EPOLLIN, .data.ptr = owner};
-	return epoll_ctl(server->poller, EPOLL_CTL_ADD, descriptor, &event) == 0;
-}
-
-static void
-drop_client(Server *server, Client *client)
-{
-	if (client->job)
-		scheduler_remove(client->job);
-	lease_end(client);
-	/* When it is we who leave, the backend may still be reading a reply. It scrubs for itself. */
-	if (client->channel.buffer && !server->leaving)
-		channel_scrub(&client->channel, client->channel.mapped);
-	channel_close(&client->channel);
-	TAILQ_REMOVE(&server->clients, client, among_all);
-	free(client);
-}
-
-static void
-accept_clients(Server *server)
-{
-	Channel channel;
-
-	while (channel_accept(&channel, server->listener))
-	{
-		Client *client = allocate_zeroed(1, sizeof(Client));
-		client->channel = channel;
-		TAILQ_INSERT_TAIL(&server->clients, client, among_all);
-		if (!watch(server, channel.socket, client))
-			drop_client(server, client);
-	}
-}
-
-static void
-serve_client(Server *server, Client *client)
-{
-	bool awaits_reply = client->job || client->waiting;
-	Message message;
-	Arrival arrival = channel_receive(&client->channel, &message);
-
-	server->stopping |= arrival == ARRIVAL_MISMATCH;
-	if (arrival == ARRIVAL_MESSAGE && !awaits_reply)
-		handle_request(client, &message);
-	else if (arrival != ARRIVAL_NONE)
-		drop_client(server, client);
+	struct epoll_event event = {.events = EPOLLIN, .data.ptr = descriptor};
+	return epoll_ctl(server->poller, EPOLL_CTL_ADD, *descriptor, &event) == 0;
 }
 
 static bool
@@ -81,17 +50,22 @@ serve_events(Server *server, int timeout_ms)
 {
 	struct epoll_event events[MOST_EVENTS];
 	int count = epoll_wait(server->poller, events, MOST_EVENTS, timeout_ms);
+	bool called = false;
 
 	for (int i = 0; i < count && !devices_failed(); i++)
 	{
 		void *owner = events[i].data.ptr;
-		if (owner == &server->stop)
+
+		if (owner == &server->listener)
+			called = true;
+		else if (owner == &server->errands)
+			background_finish_one();
+		else if (owner == &server->stop || !connection_serve(owner))
 			server->stopping = true;
-		else if (owner == &server->listener)
-			accept_clients(server);
-		else
-			serve_client(server, owner);
 	}
+	/* Last, as it may free clients. A listener that cannot be served rests until the chores. */
+	if (called && !connections_accept(server->listener, server->poller))
+		server->listening = epoll_ctl(server->poller, EPOLL_CTL_DEL, server->listener, NULL) != 0;
 	return count > 0;
 }
 
@@ -104,16 +78,37 @@ scrub_buffers(void)
 }
 
 static void
+do_chores(Server *server)
+{
+	report_event(EVENT_HEARTBEAT, NULL);
+	caches_reap();
+	rebuilds_tend();
+	leases_grant();
+	scrub_buffers();
+	/* free() returns only the top of the heap to the system. */
+	malloc_trim(0);
+	server->listening = server->listening || watch(server, &server->listener);
+}
+
+static bool
+do_work(void)
+{
+	double started = seconds_now();
+	bool searched = !devices_failed() && scheduler_step();
+	double now = seconds_now();
+	bool updated = !devices_failed() && updates_step(now + LOAD_SHARE * (now - started));
+
+	return searched || updated;
+}
+
+static void
 shut_down(Server *server)
 {
-	server->leaving = true;
-	for (Client *client = TAILQ_FIRST(&server->clients), *next; client; client = next)
-	{
-		next = TAILQ_NEXT(client, among_all);
-		drop_client(server, client);
-	}
+	connections_close();
 	while (all_caches().count > 0)
 		cache_free(all_caches().items[0]);
+	background_finish_all();
+	history_forget_matching(NULL);
 	scrub_buffers();
 	devices_close();
 	close(server->poller);
@@ -122,29 +117,29 @@ shut_down(Server *server)
 bool
 server_run(const ServiceSettings *settings, int listener, int heartbeat, int stop)
 {
-	Server server = {
-		epoll_create1(0), listener, stop, false, false, TAILQ_HEAD_INITIALIZER(server.clients)};
+	Server server = {epoll_create1(0), listener, stop, background_open(), false, false};
 	double last_work = 0, next_chores = 0;
 
-	if (!watch(&server, listener, &server.listener) || !watch(&server, stop, &server.stop))
+	if (!watch(&server, &server.stop) || !watch(&server, &server.errands))
+	{
+		log_line("could not start: %m");
 		return false;
+	}
+	events_open(heartbeat);
 	devices_open(settings);
 	while (!server.stopping && !devices_failed())
 	{
 		double now = seconds_now();
 		if (now >= next_chores)
 		{
-			(void) !write(heartbeat, &(ServiceEvent){0}, sizeof(ServiceEvent));
-			caches_reap();
-			leases_grant();
-			scrub_buffers();
+			do_chores(&server);
 			next_chores = now + CHORE_SECONDS;
 		}
 
 		bool idle = now - last_work > SPIN_SECONDS;
-		bool worked = serve_events(&server, idle ? (int) ((next_chores - now) * 1000) + 1 : 0);
+		bool heard = serve_events(&server, idle ? (int) ((next_chores - now) * 1000) + 1 : 0);
 		leases_grant();
-		if ((!devices_failed() && scheduler_step()) || worked)
+		if (do_work() || heard)
 			last_work = seconds_now();
 		else
 			sched_yield();

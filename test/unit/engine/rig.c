@@ -9,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "engine/cache/cache.h"
 #include "engine/codec/codec.h"
 #include "common/service/memory.h"
 #include "engine/serve/server.h"
@@ -27,6 +28,7 @@ static struct
 	int listener;
 	int stop;
 	pthread_t thread;
+	SweepRequest sweep;
 } rig;
 
 ServiceSettings
@@ -113,30 +115,140 @@ rig_call(Channel *channel, Operation operation, const void *body, size_t length)
 	return rig_receive(channel).code;
 }
 
+size_t
+rig_write_put(Channel *channel, size_t at, Shape shape, RigRows rows)
+{
+	static uint64_t hashes;
+	size_t blocks = BLOCKS_OF(rows.count), count = rows.values ? rows.count : 0;
+	size_t bytes = count * value_bytes(shape), tag_count = count_tags(rows.tags.ids);
+	size_t updates_at = round_up(at + sizeof(PutRequest) + bytes, 8);
+	size_t offsets_at = updates_at + blocks * sizeof(BlockUpdate);
+	size_t tags_at = round_up(offsets_at + count * sizeof(uint16_t), 8);
+	size_t nulls_at = tags_at + count * tag_count * sizeof(int64_t);
+	size_t end = round_up(nulls_at + (tag_count ? count : 0), 8);
+	char *body = channel_reserve(channel, end);
+
+	*(PutRequest *) (body + at) = (PutRequest){blocks, count};
+	for (size_t b = 0; b < blocks; b++)
+	{
+		BlockUpdate *update = (BlockUpdate *) (body + updates_at) + b;
+
+		*update = (BlockUpdate){.block = rows.first / BLOCK_TUPLES + b};
+		if (!rows.values)
+			continue;
+		update->rows = MIN(BLOCK_TUPLES, count - b * BLOCK_TUPLES);
+		update->state = (BlockState){1, rows.hash ?: ++hashes << 8, 0};
+	}
+	for (size_t i = 0; i < count; i++)
+		((uint16_t *) (body + offsets_at))[i] = (uint16_t) ROW_ID(i);
+	if (count > 0)
+		memcpy(body + at + sizeof(PutRequest), rows.values, bytes);
+	if (count > 0 && tag_count > 0)
+	{
+		memcpy(body + tags_at, rows.tags.values, nulls_at - tags_at);
+		memcpy(body + nulls_at, rows.tags.nulls, count);
+	}
+	return end;
+}
+
+SweepRequest
+rig_sweep_request(CacheKey key, uint64_t stamp, size_t table_rows)
+{
+	return (SweepRequest){.key = key,
+	                      .want = BLOCKS_OF(PUT_BYTES / value_bytes(key.shape)),
+	                      .flags = SWEEP_START,
+	                      .table_blocks = BLOCKS_OF(table_rows),
+	                      .role = 1,
+	                      .table_owner = 1,
+	                      .stamp = stamp};
+}
+
+Status
+rig_sweep(Channel *channel, SweepRequest request, RigRows rows)
+{
+	size_t length = rig_write_put(channel, sizeof request, request.key.shape, rows);
+
+	request.first = rows.first / BLOCK_TUPLES;
+	request.count = BLOCKS_OF(rows.count);
+	memcpy(channel->buffer, &request, sizeof request);
+	return rig_call(channel, OP_SWEEP, NULL, length);
+}
+
+Status
+rig_patch(Channel *channel, PatchRequest request, RigRows rows)
+{
+	size_t length = rig_write_put(channel, sizeof request, request.key.shape, rows);
+
+	memcpy(channel->buffer, &request, sizeof request);
+	return rig_call(channel, OP_PATCH, NULL, length);
+}
+
+/* The rows of some blocks; none if the table ends before them. */
+static RigRows
+rows_of_run(RigRows all, Shape shape, uint32_t first_block, uint32_t blocks)
+{
+	RigRows run = all;
+
+	run.first = (size_t) first_block * BLOCK_TUPLES;
+	run.count = (size_t) blocks * BLOCK_TUPLES;
+	if (run.first >= all.count)
+	{
+		run.values = NULL;
+		return run;
+	}
+	run.count = MIN(run.count, all.count - run.first);
+	run.values = (const char *) all.values + run.first * value_bytes(shape);
+	if (all.tags.values)
+	{
+		run.tags.values += run.first * count_tags(all.tags.ids);
+		run.tags.nulls += run.first;
+	}
+	return run;
+}
+
+Status
+rig_sweep_all(Channel *channel, SweepRequest request, RigRows rows)
+{
+	Status status = rig_sweep(channel, request, (RigRows){0});
+
+	while (!status && ((SweepReply *) channel->buffer)->count > 0)
+	{
+		SweepReply reply = *(SweepReply *) channel->buffer;
+
+		CHECK(memcmp(reply.state.tags, rows.tags.ids, sizeof reply.state.tags) == 0);
+		request.sweep = reply.state.sweep;
+		status = rig_sweep(channel, request,
+		                   rows_of_run(rows, request.key.shape, reply.first, reply.count));
+	}
+	return status;
+}
+
+Status
+rig_load_tagged(Channel *channel, CacheKey key, uint64_t stamp, const void *values, size_t rows,
+                RigTags tags)
+{
+	SweepRequest request = rig_sweep_request(key, stamp, rows);
+
+	request.family = tags.family;
+	memcpy(request.tags, tags.ids, sizeof request.tags);
+	return rig_sweep_all(channel, request, (RigRows){0, rows, values, tags, 0});
+}
+
+Status
+rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values, size_t rows)
+{
+	return rig_load_tagged(channel, key, stamp, values, rows, (RigTags){0});
+}
+
 Status
 rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows)
 {
-	LeaseRequest request = {.key = key, .stamp = stamp, .table_blocks = BLOCKS_OF(table_rows)};
-	return rig_call(channel, OP_LEASE, &request, sizeof request);
-}
+	rig.sweep = rig_sweep_request(key, stamp, table_rows);
 
-static Status
-put_once(Channel *channel, size_t bytes, size_t first, const void *values, size_t count)
-{
-	size_t blocks = BLOCKS_OF(count), updates_at = round_up(sizeof(PutRequest) + bytes, 8);
-	size_t length = updates_at + blocks * sizeof(BlockUpdate) + count * sizeof(uint16_t);
-	char *body = channel_reserve(channel, length);
-	BlockUpdate *updates = (BlockUpdate *) (body + updates_at);
-	uint16_t *offsets = (uint16_t *) (updates + blocks);
-
-	*(PutRequest *) body = (PutRequest){blocks, count};
-	memcpy(body + sizeof(PutRequest), values, bytes);
-	for (size_t b = 0; b < blocks; b++)
-		updates[b] = (BlockUpdate){
-			first / BLOCK_TUPLES + b, MIN(BLOCK_TUPLES, count - b * BLOCK_TUPLES), {1, 1, 0}};
-	for (size_t i = 0; i < count; i++)
-		offsets[i] = (uint16_t) ROW_ID(i);
-	return rig_call(channel, OP_PUT, NULL, length);
+	Status status = rig_sweep(channel, rig.sweep, (RigRows){0});
+	rig.sweep.sweep = ((SweepReply *) channel->buffer)->state.sweep;
+	rig.sweep.want = 0;
+	return status;
 }
 
 Status
@@ -146,32 +258,31 @@ rig_put(Channel *channel, Shape shape, size_t first, const void *values, size_t 
 	Status status = STATUS_SUCCESS;
 
 	for (size_t done = 0; done < count && !status; done += most)
-		status = put_once(channel, MIN(most, count - done) * size, first + done,
-		                  (const char *) values + done * size, MIN(most, count - done));
+		status = rig_sweep(channel, rig.sweep,
+		                   (RigRows){.first = first + done,
+		                             .count = MIN(most, count - done),
+		                             .values = (const char *) values + done * size});
 	return status;
 }
 
 Status
 rig_commit(Channel *channel, uint64_t stamp, size_t table_rows)
 {
-	CommitRequest request = {.stamp = stamp, .blocks = BLOCKS_OF(table_rows)};
-	return rig_call(channel, OP_COMMIT, &request, sizeof request);
-}
+	SweepRequest rest = rig.sweep;
 
-Status
-rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values, size_t rows)
-{
-	for (int loads = 0;; loads++)
-	{
-		Status status = rig_lease(channel, key, stamp, rows);
-		if (status || !((LeaseReply *) channel->buffer)->granted)
-			return status;
-		CHECK(loads < 2);
-		status = rig_put(channel, key.shape, 0, values, rows);
-		status = status ? status : rig_commit(channel, stamp, rows);
-		if (status)
-			return status;
-	}
+	CHECK(stamp == rest.stamp);
+	rest.count = BLOCKS_OF(table_rows);
+	rest.want = 1;
+	memcpy(channel->buffer, &rest, sizeof rest);
+
+	Status status = rig_call(channel, OP_SWEEP, NULL,
+	                         rig_write_put(channel, sizeof rest, rest.key.shape, (RigRows){0}));
+	while (!status && ((SweepReply *) channel->buffer)->count > 0)
+		status = rig_sweep(
+			channel, rest,
+			(RigRows){.first = (size_t) ((SweepReply *) channel->buffer)->first * BLOCK_TUPLES,
+		              .count = BLOCK_TUPLES});
+	return status;
 }
 
 void

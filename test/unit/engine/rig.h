@@ -33,16 +33,47 @@ extern void rig_send(Channel *channel, Operation operation, const void *body, si
 extern Message rig_receive(Channel *channel);
 extern Status rig_call(Channel *channel, Operation operation, const void *body, size_t length);
 
-extern Status rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows);
+typedef struct RigTags
+{
+	TagId ids[MAX_TAGS];   /* 0 after the last */
+	const int64_t *values; /* [rows][tag count] */
+	const uint8_t *nulls;
+	uint32_t family;
+} RigTags;
 
-/* Replaces whole blocks from row `first` on, in requests of the size that a backend makes. */
+/* Rows as a backend would send them. They fill whole blocks, but for the last. */
+typedef struct RigRows
+{
+	size_t first;
+	size_t count;
+	const void *values; /* from row `first` on, as are the tags; NULL empties the blocks */
+	RigTags tags;
+	uint64_t hash; /* of each block; 0 for a new one every time */
+} RigRows;
+
+/* Writes a put at `at` in the channel's buffer, and returns where it ends. */
+extern size_t rig_write_put(Channel *channel, size_t at, Shape shape, RigRows rows);
+
+/* Starts a sweep as role 1, who owns the table. */
+extern SweepRequest rig_sweep_request(CacheKey key, uint64_t stamp, size_t table_rows);
+
+/* These leave the reply in the channel's buffer. A sweep's step marks the rows' blocks as done. */
+extern Status rig_sweep(Channel *channel, SweepRequest request, RigRows rows);
+extern Status rig_patch(Channel *channel, PatchRequest request, RigRows rows);
+
+/* Starts the sweep, and puts the blocks that it hands out until it ends. */
+extern Status rig_sweep_all(Channel *channel, SweepRequest request, RigRows rows);
+
+extern Status rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values,
+                       size_t rows);
+extern Status rig_load_tagged(Channel *channel, CacheKey key, uint64_t stamp, const void *values,
+                              size_t rows, RigTags tags);
+
+/* A sweep in three steps, for rows that are not in memory at once. Blocks not put stay. */
+extern Status rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows);
 extern Status rig_put(Channel *channel, Shape shape, size_t first, const void *values,
                       size_t count);
 extern Status rig_commit(Channel *channel, uint64_t stamp, size_t table_rows);
-
-/* Lease, put and commit, again if the engine re-fits its codebook. */
-extern Status rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values,
-                       size_t rows);
 
 /* Points into the channel's buffer. */
 typedef struct RigAnswer
