@@ -1,5 +1,5 @@
 /*
- * The trainer's GPU back end: cuBLAS and cuSOLVER, all on the default stream.
+ * The imaging service's GPU back end: cuBLAS and cuSOLVER, all on the default stream.
  *
  * The libraries store a matrix column after column, so they see each of ours transposed.
  */
@@ -16,6 +16,8 @@ extern "C"
 
 /* The matrix came from float32, so more sweeps than this asks for would gain nothing. */
 #define JACOBI_TOLERANCE 1e-12
+/* Half a product of a lower order has too few tiles to occupy a large card. */
+#define LEAST_ORDER_FOR_SYRK 1024
 
 static const JobCalls *job;
 static cublasHandle_t blas;
@@ -56,7 +58,7 @@ default_memory_limit(void)
 	size_t total_bytes;
 
 	check(cudaMemGetInfo(&free_bytes, &total_bytes));
-	return total_bytes / 4 * 3;
+	return total_bytes / 4 * 3; /* the rest is for the libraries' own workspace */
 }
 
 static void *
@@ -123,12 +125,26 @@ multiply(Matrix product, Matrix a, Matrix b, bool transpose_b)
 	                       a.values, a.columns, &zero, product.values, product.columns));
 }
 
+/* On tensor cores where the card has TF32. Sums are still float32. */
+static void
+multiply_roughly(Matrix product, Matrix a, Matrix b, bool transpose_b)
+{
+	check_blas(cublasSetMathMode(blas, CUBLAS_TF32_TENSOR_OP_MATH));
+	multiply(product, a, b, transpose_b);
+	check_blas(cublasSetMathMode(blas, CUBLAS_DEFAULT_MATH));
+}
+
 static void
 gram(Matrix product, Matrix a, bool of_columns)
 {
 	const float one = 1;
 	const float zero = 0;
 
+	if (!of_columns && product.rows < LEAST_ORDER_FOR_SYRK)
+	{
+		multiply(product, a, a, true);
+		return;
+	}
 	check_blas(cublasSsyrk(blas, CUBLAS_FILL_MODE_UPPER, of_columns ? CUBLAS_OP_N : CUBLAS_OP_T,
 	                       product.rows, of_columns ? a.rows : a.columns, &one, a.values, a.columns,
 	                       &zero, product.values, product.columns));
@@ -167,7 +183,7 @@ eigen(Matrix matrix, bool by_jacobi, double *values_on_host)
 	int *info = (int *) job->take(sizeof(int));
 	int info_on_host;
 
-	mirror_kernel<<<blocks, THREADS, 0>>>(a, matrix.values, order);
+	symmetric_kernel<<<blocks, THREADS, 0>>>(a, matrix.values, order);
 	check(cudaGetLastError());
 	solve(a, matrix.rows, by_jacobi, values, info);
 	download(&info_on_host, info, sizeof(int));
@@ -245,6 +261,7 @@ open_gpu_algebra(const JobCalls *job_calls, int device, const char **reason)
 		.widen = widen,
 		.centre = centre,
 		.multiply = multiply,
+		.multiply_roughly = multiply_roughly,
 		.gram = gram,
 		.eigen = eigen,
 		.normalize_rows = normalize_rows,

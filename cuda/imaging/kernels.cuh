@@ -1,10 +1,11 @@
-/* The trainer's kernels. Every sum has a fixed order, so training repeats to the bit. */
-#ifndef FACEVEC_CUDA_TRAINER_KERNELS_CUH
-#define FACEVEC_CUDA_TRAINER_KERNELS_CUH
+/* The imaging kernels. Every sum has a fixed order, so training repeats to the bit. */
+#ifndef FACEVEC_CUDA_IMAGING_KERNELS_CUH
+#define FACEVEC_CUDA_IMAGING_KERNELS_CUH
 
-#define THREADS 256
-#define STRIP 32 /* centre_kernel: columns of a block, and threads of a column */
-#define TILE 16  /* project_kernel: images and components of a block */
+#define THREADS 256 /* a power of two, for the halving in normalize_rows_kernel */
+#define STRIP 32    /* a warp reads 128 adjacent bytes of a row */
+#define TILE 16     /* TILE x TILE is THREADS */
+/* MID_GREY * MAX_WEIGHT * TILE_PIXELS is far below 2^31. */
 #define TILE_PIXELS 64
 
 static __device__ size_t
@@ -13,6 +14,10 @@ thread_number(void)
 	return (size_t) blockIdx.x * blockDim.x + threadIdx.x;
 }
 
+/*
+ * Bytes to floats, a thread each.
+ * Grid: count / THREADS, rounded up. Block: THREADS. Shared memory: none.
+ */
 static __global__ void
 widen_kernel(float *to, const uint8_t *from, size_t count)
 {
@@ -37,7 +42,10 @@ column_total(double part)
 	return total;
 }
 
-/* Blocks of STRIP x STRIP threads. */
+/*
+ * Subtracts each column's mean. threadIdx.x is the column, and threadIdx.y strides over rows.
+ * Grid: columns / STRIP, rounded up. Block: STRIP x STRIP. Shared memory: 8 kB of partial sums.
+ */
 static __global__ void
 __launch_bounds__(STRIP *STRIP) centre_kernel(Matrix matrix, float *means, double *squares)
 {
@@ -66,9 +74,12 @@ __launch_bounds__(STRIP *STRIP) centre_kernel(Matrix matrix, float *means, doubl
 	}
 }
 
-/* The whole symmetric matrix in double, from its lower triangle. */
+/*
+ * The whole symmetric matrix in double, from its lower triangle, a thread an element.
+ * Grid: order^2 / THREADS, rounded up. Block: THREADS. Shared memory: none.
+ */
 static __global__ void
-mirror_kernel(double *whole, const float *lower, size_t order)
+symmetric_kernel(double *whole, const float *lower, size_t order)
 {
 	size_t at = thread_number();
 	size_t row = at / order;
@@ -78,6 +89,10 @@ mirror_kernel(double *whole, const float *lower, size_t order)
 		whole[at] = lower[row >= column ? at : column * order + row];
 }
 
+/*
+ * A square matrix in float with its last row first, a thread an element.
+ * Grid: order^2 / THREADS, rounded up. Block: THREADS. Shared memory: none.
+ */
 static __global__ void
 reverse_rows_kernel(float *to, const double *from, size_t order)
 {
@@ -88,7 +103,10 @@ reverse_rows_kernel(float *to, const double *from, size_t order)
 		to[at] = (float) from[(order - 1 - row) * order + at % order];
 }
 
-/* A block of THREADS a row. */
+/*
+ * Scales each row to unit length.
+ * Grid: a block a row. Block: THREADS. Shared memory: 2 kB of partial sums.
+ */
 static __global__ void
 normalize_rows_kernel(Matrix matrix)
 {
@@ -114,8 +132,10 @@ normalize_rows_kernel(Matrix matrix)
 }
 
 /*
- * Blocks of TILE x TILE threads, a thread for each sum: threadIdx.y is its image, threadIdx.x its
- * component. The spare column keeps the rows of a tile in different banks.
+ * As basis_products, a thread a sum: threadIdx.y is its image, threadIdx.x its component.
+ * Grid: count / TILE x components / TILE, both rounded up. Block: TILE x TILE.
+ * Shared memory: 8,320 bytes, for TILE_PIXELS of each image and each component of the block. The
+ * spare column keeps the rows of a tile in different banks.
  */
 static __global__ void
 project_kernel(Basis basis, const uint8_t *images, int count, int64_t *sums)
@@ -154,6 +174,10 @@ project_kernel(Basis basis, const uint8_t *images, int count, int64_t *sums)
 		sums[(size_t) image * basis.components + component] = sum;
 }
 
+/*
+ * One pass of Lanczos resampling, a thread an output pixel.
+ * Grid: count / THREADS, rounded up. Block: THREADS. Shared memory: none.
+ */
 static __global__ void
 resample_kernel(Resampling pass, const Window *windows, const uint8_t *from, uint8_t *to,
                 size_t count)

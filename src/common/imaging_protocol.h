@@ -1,28 +1,35 @@
 /*
- * What backends and the trainer say to each other. Uses no server header.
+ * What backends and the imaging service say to each other. Uses no server header.
  *
- * Bodies are given as in link/protocol.h, whose statuses and placements are used here too. The
- * trainer does one job at a time; other backends wait. Closing the connection cancels a job.
+ * Bodies are given as in engine_protocol.h, whose statuses and placements are used here too. The
+ * service does one job at a time; other backends wait. Closing the connection cancels a job.
+ *
+ * OP_TRAIN and OP_PROJECT open a job. Its images then come by OP_IMAGES, in any order, from any
+ * connection that knows the job's number, and its owner ends it with OP_FINISH. A failure is told
+ * to whoever asked last; later requests for that job get STATUS_STALE.
  */
 #ifndef FACEVEC_COMMON_IMAGING_PROTOCOL_H
 #define FACEVEC_COMMON_IMAGING_PROTOCOL_H
 
 #include <stddef.h>
+#include <sys/param.h>
 
 #include "common/engine_protocol.h"
 
 #define MAX_MODEL_PIXELS (1 << 20)
 #define MAX_MODEL_WEIGHTS (1 << 27) /* components times pixels */
-#define MAX_IMAGES_BYTES (4 << 20)  /* of the images in one request, as sent and as pixels */
+/* Of the images in one request. With a header they fill a 2 MB buffer, which stays in the cache. */
+#define MAX_IMAGES_BYTES ((2 << 20) - 64)
 #define MAX_IMAGES_PER_REQUEST 4096
 
-typedef enum TrainerOperation
+typedef enum ImagingOperation
 {
-	OP_TRAIN = 1, /* TrainRequest -> nothing; OP_IMAGES must follow until all are sent */
-	OP_IMAGES,    /* see below -> nothing; after the last: TrainReply and its arrays */
-	OP_PROJECT,   /* ProjectRequest and its arrays -> int64_t sums[images][components] */
+	OP_TRAIN = 1, /* TrainRequest -> nothing */
+	OP_PROJECT,   /* ProjectRequest, weights -> nothing */
+	OP_IMAGES,    /* ImagesRequest, pixels -> if projecting, int64_t sums[count][components] */
+	OP_FINISH,    /* nothing -> if training, TrainReply and its arrays */
 	OP_RESAMPLE,  /* ResampleRequest and its arrays -> the pixels after the last pass */
-} TrainerOperation;
+} ImagingOperation;
 
 typedef enum Solver
 {
@@ -35,7 +42,7 @@ typedef enum Solver
 
 typedef enum Stage
 {
-	STAGE_DECODE,
+	STAGE_DECODE, /* waiting while the senders read and decode */
 	STAGE_TRANSFER,
 	STAGE_CENTRE,
 	STAGE_MULTIPLY,
@@ -46,27 +53,29 @@ typedef enum Stage
 
 typedef struct TrainRequest
 {
+	uint64_t job;
 	uint32_t placement; /* a Placement */
 	uint32_t solver;    /* a Solver */
 	int32_t images;
-	int32_t width;
-	int32_t height;
+	int32_t pixels;
 	int32_t components; /* at most this many */
-	uint32_t resizes;   /* files of another size are resized, not refused */
-	uint32_t unused;
+	int32_t unused;
 	double share; /* above 0: only as many components as explain this share of the variance */
 } TrainRequest;
 
-/*
- * OP_IMAGES is int32_t count and file_bytes[count], then each image: a file, or pixels where its
- * file_bytes are 0. STATUS_STALE ends a job whose files the trainer does not take: send pixels.
- */
-static inline size_t
-max_images_per_request(size_t pixels)
+/* Followed by uint8_t pixels[count][the job's pixels]. */
+typedef struct ImagesRequest
 {
-	size_t fitting = MAX_IMAGES_BYTES / pixels;
+	uint64_t job;
+	int32_t first; /* the first image's place in the job */
+	int32_t count;
+} ImagesRequest;
 
-	return fitting < MAX_IMAGES_PER_REQUEST ? fitting : MAX_IMAGES_PER_REQUEST;
+/* `bytes_each` is the larger of an image's pixels and its sums. */
+static inline size_t
+max_images_per_request(size_t bytes_each)
+{
+	return MIN(MAX_IMAGES_BYTES / bytes_each, MAX_IMAGES_PER_REQUEST);
 }
 
 /*
@@ -83,16 +92,17 @@ typedef struct TrainReply
 	uint32_t on_gpu;
 } TrainReply;
 
-/* Followed by int16_t weights[components][pixels] and uint8_t images[images][pixels]. */
+/* Followed by int16_t weights[components][pixels]. */
 typedef struct ProjectRequest
 {
+	uint64_t job;
 	uint32_t placement;
 	int32_t images;
 	int32_t pixels;
 	int32_t components;
 } ProjectRequest;
 
-/* A pass from pixels[outer][inputs][inner] to pixels[outer][outputs][inner]; see Filter. */
+/* A pass from pixels[outer][inputs][inner] to pixels[outer][outputs][inner]; see Lanczos. */
 typedef struct Resampling
 {
 	int32_t outer;

@@ -1,4 +1,4 @@
-# The code in pixels/ includes no server header. It is linked into the extension and the trainer.
+# The code in pixels/ includes no server header.
 PIXELS_SOURCES = $(wildcard src/common/pixels/*.c)
 
 OBJS += $(PIXELS_SOURCES:.c=.o)

@@ -1,31 +1,34 @@
 /*
- * Only shrinking goes to the trainer. Sending three colours takes as long as making them grey, and
- * what follows works on a thousand pixels at most.
+ * Only shrinking goes to the imaging service. Sending three colours takes as long as making them
+ * grey, and what follows works on a thousand pixels at most.
  *
- * A request holds images of one shape, which share their filters. An image of another shape that
+ * A request holds images of one shape, which share their weights. An image of another shape that
  * turns up while a request is being filled is hashed on the spot.
  */
 #include "postgres.h"
 
 #include "type/facehash.h"
 #include "image/hash_batch.h"
-#include "common/pixels/filter.h"
-#include "image/trainer_client.h"
+#include "common/pixels/lanczos.h"
+#include "image/imaging_job.h"
 #include "settings.h"
 
+/* Fewer are shrunk here in the millisecond that a request to the GPU takes. */
 #define WORTH_SENDING_PIXELS (2 << 20)
+/* Each request allocates GPU memory, so it is as large as a buffer that is kept between jobs. */
+#define REQUEST_BYTES (4 << 20)
 #define MAX_SENT_PIXELS (64 << 20) /* of one image, which is copied without a chance to cancel */
 
-typedef struct Batch
+typedef struct Hashing
 {
-	const Photos *photos;
+	PhotoList photos;
 	HashKind kind;
 	Datum *hashes;
 	int done; /* photos before this one have their hashes */
-} Batch;
+} Hashing;
 
 /* A request that is being written in the shared buffer. */
-typedef struct Request
+typedef struct ShrinkRequest
 {
 	Image shape;
 	ResizePlan plan;
@@ -33,9 +36,9 @@ typedef struct Request
 	Size length;
 	int count;
 	int indexes[MAX_IMAGES_PER_REQUEST];
-} Request;
+} ShrinkRequest;
 
-static bool trainer_lacks_gpu;
+static bool service_lacks_gpu;
 
 static Size
 pixel_count(Image image)
@@ -51,25 +54,24 @@ same_shape(Image a, Image b)
 }
 
 static bool
-worth_sending(const Batch *batch, int index, Image image)
+worth_sending(const Hashing *hashing, int index, Image image)
 {
 	return pixel_count(image) <= MAX_SENT_PIXELS &&
-	       plan_resize(image, batch->kind.width, batch->kind.height).count > 0 &&
+	       plan_resize(image, hashing->kind.width, hashing->kind.height).count > 0 &&
 	       (device_setting != DEVICE_AUTO ||
-	        pixel_count(image) * (batch->photos->count - index) >= WORTH_SENDING_PIXELS);
+	        pixel_count(image) * (hashing->photos.count - index) >= WORTH_SENDING_PIXELS);
 }
 
 static void
-append(Request *request, const void *bytes, Size count)
+append(ShrinkRequest *request, const void *bytes, Size count)
 {
-	memcpy((char *) link_buffer(SERVICE_TRAINER, request->length + count) + request->length, bytes,
-	       count);
+	memcpy((char *) imaging_buffer(request->length + count) + request->length, bytes, count);
 	request->length += count;
 }
 
 /* Until the request is sent, each pass's `outer` is that of one image. */
 static void
-start_request(Request *request, Image image, HashKind kind)
+start_request(ShrinkRequest *request, Image image, HashKind kind)
 {
 	request->shape = image;
 	request->plan = plan_resize(image, kind.width, kind.height);
@@ -78,32 +80,33 @@ start_request(Request *request, Image image, HashKind kind)
 	for (int i = 0; i < request->plan.count; i++)
 	{
 		ResizePass pass = request->plan.passes[i];
-		const Filter *filter = find_filter(pass.inputs, pass.outputs, pass.flipped);
+		const Lanczos *lanczos = find_lanczos(pass.inputs, pass.outputs, pass.flipped);
 
 		request->header.passes[i] =
 			(Resampling){pass.vertical ? 1 : image.height, pass.inputs, pass.outputs,
-		                 pass.vertical ? image.width : 1, filter->stride};
+		                 pass.vertical ? image.width : 1, lanczos->stride};
 		*(pass.vertical ? &image.height : &image.width) = pass.outputs;
-		append(request, filter->windows, sizeof(Window) * pass.outputs);
-		append(request, filter->weights, sizeof(int32) * pass.outputs * filter->stride);
+		append(request, lanczos->windows, sizeof(Window) * pass.outputs);
+		append(request, lanczos->weights, sizeof(int32) * pass.outputs * lanczos->stride);
 	}
 }
 
 static Reply
-send_request(Request *request, Batch *batch)
+send_request(ShrinkRequest *request, Hashing *hashing)
 {
 	for (int i = 0; i < request->header.count; i++)
 		request->header.passes[i].outer *= request->count;
-	memcpy(link_buffer(SERVICE_TRAINER, request->length), &request->header, sizeof request->header);
+	memcpy(imaging_buffer(request->length), &request->header, sizeof request->header);
 
-	Reply reply = link_call(SERVICE_TRAINER, OP_RESAMPLE, request->length);
+	Reply reply = imaging_call(OP_RESAMPLE, request->length);
 	MemoryContext caller = photo_begin();
 	Image shrunk = request->plan.result;
 
+	Assert(reply.status != STATUS_SUCCESS || reply.length == request->count * pixel_count(shrunk));
 	for (int i = 0; reply.status == STATUS_SUCCESS && i < request->count; i++)
 	{
 		shrunk.pixels = (const uint8 *) reply.body + i * pixel_count(shrunk);
-		batch->hashes[request->indexes[i]] = FacehashGetDatum(image_hash(shrunk, batch->kind));
+		hashing->hashes[request->indexes[i]] = FacehashGetDatum(image_hash(shrunk, hashing->kind));
 	}
 	photo_end(caller);
 	request->count = 0;
@@ -112,59 +115,55 @@ send_request(Request *request, Batch *batch)
 
 /* Adds the photo to the request, if there is one and it fits, or else hashes it. */
 static void
-take_photo(Batch *batch, int index, Request *request)
+take_photo(Hashing *hashing, int index, ShrinkRequest *request)
 {
-	if (batch->photos->nulls[index])
-		return;
-
+	const Photo *photo = &hashing->photos.items[index];
 	MemoryContext caller = photo_begin();
-	Image image = photos_decode(batch->photos, index);
+	Image image = photo_decode_one(photo);
 
 	if (request && (request->count > 0 ? same_shape(image, request->shape)
-	                                   : worth_sending(batch, index, image)))
+	                                   : worth_sending(hashing, index, image)))
 	{
 		if (request->count == 0)
-			start_request(request, image, batch->kind);
+			start_request(request, image, hashing->kind);
 		append(request, image.pixels, pixel_count(image));
-		request->indexes[request->count++] = index;
+		request->indexes[request->count++] = photo->index;
 	}
 	else
-		batch->hashes[index] = FacehashGetDatum(image_hash(image, batch->kind));
+		hashing->hashes[photo->index] = FacehashGetDatum(image_hash(image, hashing->kind));
 	photo_end(caller);
 }
 
 static Reply
-hash_with_trainer(Placement placement, void *argument)
+hash_in_service(Placement placement, void *argument)
 {
-	Batch *batch = argument;
-	Request request = {.header.placement = placement == PLACE_AUTO ? PLACE_GPU : placement};
+	Hashing *hashing = argument;
+	ShrinkRequest request = {.header.placement = placement == PLACE_AUTO ? PLACE_GPU : placement};
 	Reply reply = {STATUS_SUCCESS};
 
-	for (int next = batch->done; next < batch->photos->count && reply.status == STATUS_SUCCESS;)
+	for (int next = hashing->done; next < hashing->photos.count && reply.status == STATUS_SUCCESS;)
 	{
-		take_photo(batch, next++, &request);
+		take_photo(hashing, next++, &request);
 		if (request.count > 0 &&
-		    (next == batch->photos->count || request.count == MAX_IMAGES_PER_REQUEST ||
-		     request.length + pixel_count(request.shape) > MAX_IMAGES_BYTES))
-			reply = send_request(&request, batch);
+		    (next == hashing->photos.count || request.count == MAX_IMAGES_PER_REQUEST ||
+		     request.length + pixel_count(request.shape) > REQUEST_BYTES))
+			reply = send_request(&request, hashing);
 		if (request.count == 0 && reply.status == STATUS_SUCCESS)
-			batch->done = next;
+			hashing->done = next;
 	}
-	trainer_lacks_gpu |= reply.status == STATUS_NO_DEVICE;
+	service_lacks_gpu |= reply.status == STATUS_NO_DEVICE;
 	return reply;
 }
 
-Datum *
-hash_batch(const Photos *photos, HashKind kind)
+void
+hash_batch(PhotoList photos, HashKind kind, Datum *hashes)
 {
-	Batch batch = {photos, kind, palloc0(photos->count * sizeof(Datum))};
+	Hashing hashing = {photos, kind, hashes};
 	bool forced = device_setting == DEVICE_GPU || device_setting == DEVICE_CPU;
 
-	/* No array saves the time that starting the trainer takes. */
-	if (forced || (device_setting == DEVICE_AUTO && !trainer_lacks_gpu &&
-	               link_connect(SERVICE_TRAINER, false)))
-		run_in_trainer(hash_with_trainer, &batch, forced);
-	while (batch.done < photos->count)
-		take_photo(&batch, batch.done++, NULL);
-	return batch.hashes;
+	/* No array saves the time that starting the service takes. */
+	if (forced || (device_setting == DEVICE_AUTO && !service_lacks_gpu && imaging_is_running()))
+		run_imaging_job(hash_in_service, &hashing, forced);
+	while (hashing.done < photos.count)
+		take_photo(&hashing, hashing.done++, NULL);
 }

@@ -2,9 +2,9 @@
 #ifndef FACEVEC_IMAGE_HASH_BATCH_H
 #define FACEVEC_IMAGE_HASH_BATCH_H
 
-#include "image/photo.h"
+#include "image/photo_list.h"
 
-/* A facehash for each photo that is not NULL. */
-extern Datum *hash_batch(const Photos *photos, HashKind kind);
+/* Sets hashes[photo.index] for each photo. */
+extern void hash_batch(PhotoList photos, HashKind kind, Datum *hashes);
 
 #endif

@@ -23,6 +23,9 @@
 #define BYTES_BETWEEN_INTERRUPTS (1 << 20)
 /* Keeps every coordinate far inside float32, whatever the model's origin. */
 #define MAX_OFFSET 1e15
+/* No component explains more than all the variance; this leaves ample room for rounding. */
+#define MAX_EXPLAINED 2
+#define BLANKS " \t\r\n"
 
 /* Mirrored training images give peaks of opposite sign that only rounding tells apart. */
 #define NEAR_PEAK 0.99F
@@ -52,8 +55,7 @@ checksum(const Eigenmodel *model)
 	return crc;
 }
 
-/* An eigenvector's sign is arbitrary: the first weight that is near the largest is made positive.
- */
+/* An eigenvector's sign is arbitrary, so its first weight near the largest is made positive. */
 static void
 quantize_axis(const float *axis, const float *mean, int pixels, int16 *weights,
               Component *component)
@@ -111,7 +113,7 @@ has_valid_shape(const Eigenmodel *model)
 	       model->height <= Min(MAX_IMAGE_SIDE, MAX_MODEL_PIXELS / model->width) &&
 	       model->components >= 1 &&
 	       model->components <= Min(FACEVEC_MAX_DIMS, MAX_MODEL_WEIGHTS / model_pixels(model)) &&
-	       (model->flags & ~MODEL_RESIZES) == 0;
+	       model->images > model->components && (model->flags & ~MODEL_RESIZES) == 0;
 }
 
 /* Written so that NaN fails each test. */
@@ -128,7 +130,8 @@ has_valid_numbers(const Eigenmodel *model)
 		Component component = model_components(model)[c];
 
 		CHECK_FOR_INTERRUPTS();
-		valid &= component.eigenvalue >= 0 && isfinite(component.eigenvalue) &&
+		valid &= component.eigenvalue >= 0 &&
+		         component.eigenvalue / MAX_EXPLAINED <= model->total_variance &&
 		         component.scale > 0 && component.scale <= 1 &&
 		         fabs(component.offset) <= MAX_OFFSET;
 		for (int p = 0; p < basis.pixels; p++)
@@ -179,19 +182,27 @@ SQL_FUNCTION(eigenmodel_in)
 {
 	const char *text = PG_GETARG_CSTRING(0);
 
-	text += strspn(text, " \t\r\n");
+	text += strspn(text, BLANKS);
 	if (strncmp(text, TEXT_PREFIX, strlen(TEXT_PREFIX)) == 0)
 		text += strlen(TEXT_PREFIX);
 
-	Size digits = strlen(text);
-	Eigenmodel *model = palloc(VARHDRSZ + digits / 2);
+	Eigenmodel *model = palloc(VARHDRSZ + strlen(text) / 2);
 	Size size = 0;
 
-	for (Size at = 0; at < digits; at += BYTES_BETWEEN_INTERRUPTS)
+	/* Blanks may stand between bytes, as in wrapped lines, so a piece never spans one. */
+	while (*text)
 	{
+		Size piece = 0;
+
 		CHECK_FOR_INTERRUPTS();
-		size += hex_decode(text + at, Min(BYTES_BETWEEN_INTERRUPTS, digits - at),
-		                   VARDATA(model) + size);
+		while (piece < BYTES_BETWEEN_INTERRUPTS && isxdigit((unsigned char) text[piece]))
+			piece++;
+		if (piece % 2 != 0 || (piece == 0 && !strchr(BLANKS, *text)))
+			ereport(ERROR,
+			        (errcode(ERRCODE_INVALID_TEXT_REPRESENTATION), errmsg("invalid eigenmodel"),
+			         errdetail("Its text is not pairs of hexadecimal digits.")));
+		size += hex_decode(text, piece, VARDATA(model) + size);
+		text += piece + strspn(text + piece, BLANKS);
 	}
 	SET_VARSIZE(model, VARHDRSZ + size);
 	return checked(model, ERRCODE_INVALID_TEXT_REPRESENTATION);

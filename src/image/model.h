@@ -4,8 +4,8 @@
 
 #include "fmgr.h"
 
-#include "common/pixels/image.h"
 #include "common/pixels/products.h"
+#include "image/photo.h"
 
 #define MODEL_RESIZES 1 /* a flag: images of another size are resized, not refused */
 
@@ -41,6 +41,12 @@ model_pixels(const Eigenmodel *model)
 	return model->width * model->height;
 }
 
+static inline Frame
+model_frame(const Eigenmodel *model)
+{
+	return (Frame){model->width, model->height, model->flags & MODEL_RESIZES};
+}
+
 static inline const Component *
 model_components(const Eigenmodel *model)
 {
@@ -63,6 +69,10 @@ model_basis(const Eigenmodel *model)
 /* `header` has its fields from `width` on set. The axes are unit vectors. */
 extern Eigenmodel *model_build(Eigenmodel header, const double *eigenvalues, const float *mean,
                                const float *axes);
+
+/* These read only the header, whose checksum stands for the rest. */
+extern Eigenmodel model_header(Datum datum);
+extern bool model_has_header(Datum datum, const Eigenmodel *header);
 
 /* Detoasts a model once for many calls. The result is valid until the next call. */
 extern const Eigenmodel *model_from_datum(Datum datum);

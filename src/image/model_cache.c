@@ -2,12 +2,13 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
 #include "image/model.h"
 
-#define KEPT_MODELS 4
+#define KEPT_MODELS 4         /* enough for a query that compares a few */
 #define KEPT_BYTES (64 << 20) /* besides the model loaded last */
 
 typedef struct KeptModel
@@ -19,20 +20,34 @@ typedef struct KeptModel
 static KeptModel kept[KEPT_MODELS]; /* the last used first */
 static int kept_count;
 
+#define HEADER_BYTES (sizeof(Eigenmodel) - VARHDRSZ)
+
+Eigenmodel
+model_header(Datum datum)
+{
+	struct varlena *slice = PG_DETOAST_DATUM_SLICE(datum, 0, HEADER_BYTES);
+	Eigenmodel header;
+
+	Assert(VARSIZE(slice) == sizeof header);
+	memcpy(&header, slice, sizeof header);
+	pfree(slice);
+	return header;
+}
+
+bool
+model_has_header(Datum datum, const Eigenmodel *header)
+{
+	Eigenmodel found = model_header(datum);
+
+	return memcmp(VARDATA(&found), VARDATA(header), HEADER_BYTES) == 0;
+}
+
 /* A TOAST pointer can come to name another value, as after TRUNCATE, so the header is read too. */
 static bool
-is_same_model(const KeptModel *candidate, struct varlena *stored)
+is_kept_as(const KeptModel *candidate, Datum datum)
 {
-	if (VARSIZE_ANY(candidate->stored) != VARSIZE_ANY(stored) ||
-	    memcmp(candidate->stored, stored, VARSIZE_ANY(stored)) != 0)
-		return false;
-
-	struct varlena *header = detoast_attr_slice(stored, 0, sizeof(Eigenmodel) - VARHDRSZ);
-	bool same =
-		memcmp(VARDATA(header), VARDATA(candidate->model), sizeof(Eigenmodel) - VARHDRSZ) == 0;
-
-	pfree(header);
-	return same;
+	return datumIsEqual(PointerGetDatum(candidate->stored), datum, false, -1) &&
+	       model_has_header(datum, candidate->model);
 }
 
 static void
@@ -66,7 +81,7 @@ model_from_datum(Datum datum)
 	if (!VARATT_IS_EXTERNAL_ONDISK(stored) && !VARATT_IS_COMPRESSED(stored))
 		return (Eigenmodel *) PG_DETOAST_DATUM(datum);
 
-	while (place < kept_count && !is_same_model(&kept[place], stored))
+	while (place < kept_count && !is_kept_as(&kept[place], datum))
 		place++;
 	if (place == kept_count)
 	{

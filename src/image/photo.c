@@ -1,19 +1,35 @@
 /* Runs the code in pixels/ inside a backend: its memory, errors and interrupts are the server's. */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
+#include "fmgr.h"
 #include "miscadmin.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "common/host_limits.h"
+#include "common/pixels/host.h"
 #include "compat.h"
 #include "image/photo.h"
-#include "common/pixels/host.h"
+#include "settings.h"
+
+/* Any server has this much for one image, so the limit need not be looked up. */
+#define ALWAYS_ALLOWED_BYTES (64 << 20)
 
 void *
 host_alloc(size_t bytes)
 {
-	return palloc(bytes);
+	void *memory = palloc_extended(bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_NO_OOM);
+
+	if (!memory)
+		host_fail(IMAGE_NO_MEMORY, "Failed on %zu bytes for an image", bytes);
+	return memory;
+}
+
+void
+host_check_memory(size_t bytes)
+{
+	if (bytes > ALWAYS_ALLOWED_BYTES && bytes > cpu_memory_limit_bytes(cpu_memory_limit_mb))
+		host_fail(IMAGE_TOO_LARGE, "Decoding takes %zu MB, more than facevec.cpu_memory_limit",
+		          bytes >> 20);
 }
 
 void
@@ -110,45 +126,57 @@ check_requested_size(int width, int height, int max_pixels)
 		         errhint("Give a smaller width and height.")));
 }
 
-Photos
-photos_from_array(Datum array)
+Image
+fit_to_frame(Image image, Frame frame)
 {
-	Photos photos = {.array = DatumGetArrayTypeP(array)};
-
-	deconstruct_array(photos.array, BYTEAOID, -1, false, TYPALIGN_INT, &photos.photos,
-	                  &photos.nulls, &photos.count);
-	return photos;
+	if (!frame.resizes && !has_size(image, frame.width, frame.height))
+		ereport(ERROR,
+		        (errcode(ERRCODE_DATA_EXCEPTION),
+		         errmsg("image is %d x %d, but the model is for %d x %d", upright_width(image),
+		                upright_height(image), frame.width, frame.height),
+		         errdetail("A model that is given no size takes that of its first training image."),
+		         errhint("Resize the image with face_image(photo, %d, %d), or train with "
+		                 "eigenfaces(photo, components, width, height).",
+		                 frame.width, frame.height)));
+	return image_resize(image, frame.width, frame.height);
 }
 
 static void
-name_element(void *index)
+name_photo(void *argument)
 {
-	errcontext("image %d of the array", *(int *) index + 1);
+	const Photo *photo = argument;
+
+	errcontext("image %d of the %s", photo->index + 1, photo->in_array ? "array" : "aggregate");
 }
 
-Image
-photos_decode(const Photos *photos, int index)
+/* With a frame, the image is also fitted to it. */
+static Image
+decode_naming(const Photo *photo, const Frame *frame)
 {
-	ErrorContextCallback context = {error_context_stack, name_element, &index};
+	ErrorContextCallback context = {error_context_stack, name_photo, (void *) photo};
 
 	CHECK_FOR_INTERRUPTS();
 	error_context_stack = &context;
 
-	Image image = photo_decode(photos->photos[index]);
+	Image image = photo_decode(photo->value);
 
+	if (frame)
+		image = fit_to_frame(image, *frame);
 	error_context_stack = context.previous;
 	return image;
 }
 
-ArrayType *
-photos_result(const Photos *photos, Datum *values, Oid type)
+Image
+photo_decode_one(const Photo *photo)
 {
-	int16 length;
-	bool by_value;
-	char alignment;
+	return decode_naming(photo, NULL);
+}
 
-	get_typlenbyvalalign(type, &length, &by_value, &alignment);
-	return construct_md_array(values, photos->nulls, ARR_NDIM(photos->array),
-	                          ARR_DIMS(photos->array), ARR_LBOUND(photos->array), type, length,
-	                          by_value, alignment);
+void
+photo_fit(const Photo *photo, Frame frame, uint8 *pixels)
+{
+	MemoryContext caller = photo_begin();
+
+	memcpy(pixels, decode_naming(photo, &frame).pixels, frame_pixels(frame));
+	photo_end(caller);
 }

@@ -2,8 +2,6 @@
 #ifndef FACEVEC_IMAGE_PHOTO_H
 #define FACEVEC_IMAGE_PHOTO_H
 
-#include "utils/array.h"
-
 #include "common/pixels/image.h"
 
 /*
@@ -22,21 +20,34 @@ extern bytea *photo_to_png(Image image, MemoryContext caller);
 /* Raises an error unless a user may ask for an image of this size. */
 extern void check_requested_size(int width, int height, int max_pixels);
 
-/* The elements of a bytea[]. */
-typedef struct Photos
+/* The size of a model's images. */
+typedef struct Frame
 {
-	ArrayType *array;
-	Datum *photos;
-	bool *nulls;
-	int count;
-} Photos;
+	int width;
+	int height;
+	bool resizes; /* images of another size are resized, not refused */
+} Frame;
 
-extern Photos photos_from_array(Datum array);
+static inline Size
+frame_pixels(Frame frame)
+{
+	return (Size) frame.width * frame.height;
+}
 
-/* As photo_decode, but errors say which element it was. */
-extern Image photos_decode(const Photos *photos, int index);
+extern Image fit_to_frame(Image image, Frame frame);
 
-/* An array of the same shape and with the same NULLs. */
-extern ArrayType *photos_result(const Photos *photos, Datum *values, Oid type);
+/* One of many photos. Errors say which. */
+typedef struct Photo
+{
+	Datum value; /* a bytea, perhaps toasted */
+	int index;   /* in its array, or among its aggregate's rows */
+	bool in_array;
+} Photo;
+
+/* As photo_decode. */
+extern Image photo_decode_one(const Photo *photo);
+
+/* Writes the photo's pixels in the frame. It needs no photo_begin. */
+extern void photo_fit(const Photo *photo, Frame frame, uint8 *pixels);
 
 #endif

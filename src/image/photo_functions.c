@@ -1,8 +1,6 @@
 /* The SQL functions of one photo: its hashes, and the grey image that they are taken from. */
 #include "postgres.h"
 
-#include "utils/lsyscache.h"
-
 #include "image/hash_batch.h"
 #include "privacy.h"
 #include "type/facehash.h"
@@ -20,10 +18,11 @@ hash_photo(FunctionCallInfo fcinfo, HashKind kind)
 static Datum
 hash_photos(FunctionCallInfo fcinfo, HashKind kind)
 {
-	Oid facehash_type = get_element_type(get_func_rettype(fcinfo->flinfo->fn_oid));
-	Photos photos = photos_from_array(PG_GETARG_DATUM(0));
+	PhotoArray array = photo_array_open(PG_GETARG_DATUM(0));
+	Datum *hashes = palloc0(array.length * sizeof *hashes);
 
-	PG_RETURN_ARRAYTYPE_P(photos_result(&photos, hash_batch(&photos, kind), facehash_type));
+	hash_batch(array.photos, kind, hashes);
+	return photo_array_result(fcinfo, &array, hashes);
 }
 
 #define HASH_FUNCTIONS(one, many, kind)                                                            \

@@ -1,44 +1,50 @@
-/* face_project: images to their coordinates in a model, in the backend or in the trainer. */
+/* face_project: images to their coordinates in a model, one, an array or a column at a time. */
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/lsyscache.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
+#include "image/imaging_job.h"
 #include "image/model.h"
-#include "image/photo.h"
-#include "image/trainer_client.h"
+#include "image/photo_list.h"
+#include "image/photo_workers.h"
 #include "privacy.h"
 #include "settings.h"
 #include "type/facevec.h"
 
-/* Multiplications from which a batch gains by a running trainer, and by starting one. */
-#define WORTH_SENDING 5e8
-#define WORTH_STARTING 5e10
-#define REQUEST_BYTES (8 << 20)
+/* One core's microseconds from which a batch gains by a running service, and by starting one. */
+#define WORTH_SENDING_US 1.5e4
+#define WORTH_STARTING_US 1.5e6
+/* Where reading takes this many times as long as projecting, the service would only be held up. */
+#define READING_DOMINATES 4
 
-typedef struct Batch
+typedef struct Projection
 {
 	const Eigenmodel *model;
-	Photos photos;
-	Datum *vectors;
-	int *indexes; /* of the photos that are not NULL */
+	const Photo *photos;
 	int count;
-	int done;
-} Batch;
+	int64_t *sums;
+} Projection;
 
-static const uint8 *
-fit_to_model(const Eigenmodel *model, Image image)
+/* The state of face_project_agg. */
+typedef struct ProjectedColumn
 {
-	if (!(model->flags & MODEL_RESIZES) && !has_size(image, model->width, model->height))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_DATA_EXCEPTION),
-		     errmsg("image is %d x %d, but the model is for %d x %d", upright_width(image),
-		            upright_height(image), model->width, model->height),
-		     errhint("Resize it with face_image(photo, %d, %d).", model->width, model->height)));
-	return image_resize(image, model->width, model->height).pixels;
+	MemoryContext context;
+	Datum model;
+	Eigenmodel header;
+	PhotoList waiting;
+	Size waiting_bytes;
+	Datum *vectors; /* 0 for a NULL or waiting photo */
+	int count;
+	int capacity;
+} ProjectedColumn;
+
+static Size
+sums_bytes(const Eigenmodel *model)
+{
+	return model->components * sizeof(int64_t);
 }
 
 static Datum
@@ -55,117 +61,170 @@ coordinates(const Eigenmodel *model, const int64_t *sums)
 SQL_FUNCTION(face_project)
 {
 	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
-	int64_t *sums = palloc(model->components * sizeof *sums);
+	int64_t *sums = palloc(sums_bytes(model));
 	MemoryContext caller = photo_begin();
+	Image image = fit_to_frame(photo_decode(PG_GETARG_DATUM(1)), model_frame(model));
 
-	basis_products(model_basis(model), fit_to_model(model, photo_decode(PG_GETARG_DATUM(1))), 1,
-	               sums);
+	basis_products(model_basis(model), image.pixels, 1, sums);
 	photo_end(caller);
 	return coordinates(model, sums);
 }
 
-static void
-decode_next(const Batch *batch, int count, uint8 *images)
-{
-	Size pixels = model_pixels(batch->model);
-
-	for (int i = 0; i < count; i++)
-	{
-		MemoryContext caller = photo_begin();
-		Image image = photos_decode(&batch->photos, batch->indexes[batch->done + i]);
-
-		memcpy(images + i * pixels, fit_to_model(batch->model, image), pixels);
-		photo_end(caller);
-	}
-}
-
-static void
-finish_next(Batch *batch, int count, const int64_t *sums)
-{
-	for (Size i = 0; i < count; i++)
-		batch->vectors[batch->indexes[batch->done++]] =
-			coordinates(batch->model, sums + i * batch->model->components);
-}
-
-static void
-project_here(Batch *batch)
-{
-	Basis basis = model_basis(batch->model);
-	uint8 *images = palloc((Size) IMAGES_PER_PASS * basis.pixels);
-	int64_t *sums = palloc(sizeof *sums * IMAGES_PER_PASS * basis.components);
-
-	while (batch->done < batch->count)
-	{
-		int count = Min(IMAGES_PER_PASS, batch->count - batch->done);
-
-		decode_next(batch, count, images);
-		basis_products(basis, images, count, sums);
-		finish_next(batch, count, sums);
-	}
-}
-
-/* Each request stands alone, so that the trainer is free while the next images are decoded. */
 static Reply
-project_in_trainer(Placement placement, void *argument)
+project_in_service(Placement placement, void *argument)
 {
-	Batch *batch = argument;
-	Basis basis = model_basis(batch->model);
-	Size weights_bytes = sizeof(int16) * basis.components * basis.pixels;
-	int most =
-		Max(REQUEST_BYTES, weights_bytes) / (basis.pixels + sizeof(int64) * basis.components);
-	Reply reply = {STATUS_SUCCESS};
+	const Projection *projection = argument;
+	Basis basis = model_basis(projection->model);
+	PhotoTask task = {TASK_SEND, model_frame(projection->model), sums_bytes(projection->model),
+	                  .job = new_job_number()};
+	ProjectRequest *request = imaging_buffer(sizeof *request + basis_bytes(basis));
 
-	while (reply.status == STATUS_SUCCESS && batch->done < batch->count)
+	*request =
+		(ProjectRequest){task.job, placement, projection->count, basis.pixels, basis.components};
+	for (Size c = 0; c < basis.components; c++)
 	{
-		int count = Min(most, batch->count - batch->done);
-		Size length = sizeof(ProjectRequest) + weights_bytes + (Size) count * basis.pixels;
-		ProjectRequest *request = link_buffer(SERVICE_TRAINER, length);
-		int16 *weights = (int16 *) (request + 1);
-
-		*request = (ProjectRequest){placement, count, basis.pixels, basis.components};
-		for (Size c = 0; c < basis.components; c++)
-		{
-			CHECK_FOR_INTERRUPTS();
-			memcpy(weights + c * basis.pixels, basis.weights + c * basis.pixels,
-			       basis.pixels * sizeof *weights);
-		}
-		decode_next(batch, count, (uint8 *) weights + weights_bytes);
-		reply = link_call(SERVICE_TRAINER, OP_PROJECT, length);
-		if (reply.status == STATUS_SUCCESS)
-			finish_next(batch, count, reply.body);
+		CHECK_FOR_INTERRUPTS();
+		memcpy((int16 *) (request + 1) + c * basis.pixels, basis.weights + c * basis.pixels,
+		       basis.pixels * sizeof(int16));
 	}
-	return reply;
+
+	Reply reply = imaging_call(OP_PROJECT, sizeof *request + basis_bytes(basis));
+
+	if (reply.status == STATUS_SUCCESS)
+		reply = run_photo_task(&task, projection->photos, projection->count, projection->sums);
+	return reply.status == STATUS_SUCCESS ? imaging_call(OP_FINISH, 0) : reply;
 }
 
 static bool
-wants_trainer(const Batch *batch)
+wants_service(const Projection *projection)
 {
-	double work = (double) batch->count * batch->model->components * model_pixels(batch->model);
+	double projecting = projecting_microseconds(model_basis(projection->model), projection->count);
 
 	if (device_setting != DEVICE_AUTO)
-		return device_setting != DEVICE_OFF && batch->count > 0;
-	return work >= WORTH_STARTING ||
-	       (work >= WORTH_SENDING && link_connect(SERVICE_TRAINER, false));
+		return device_setting != DEVICE_OFF;
+	if (projecting < WORTH_SENDING_US ||
+	    reading_microseconds(projection->photos, projection->count,
+	                         model_frame(projection->model)) > READING_DOMINATES * projecting)
+		return false;
+	return projecting >= WORTH_STARTING_US || imaging_is_running();
+}
+
+/* Sets vectors[photo.index] for each photo, allocated in `context`. */
+static void
+project_photos(const Eigenmodel *model, PhotoList photos, Datum *vectors, MemoryContext context)
+{
+	PhotoTask here = {TASK_PROJECT, model_frame(model), sums_bytes(model), model_basis(model)};
+	/* Each job sends the weights, so a large model gets large jobs. */
+	int most = (int) (Max(WAVE_BYTES, basis_bytes(here.basis)) / here.result_bytes);
+	int64_t *sums = palloc(Min(most, photos.count) * here.result_bytes);
+
+	for (int first = 0; first < photos.count; first += most)
+	{
+		Projection projection = {model, photos.items + first, Min(most, photos.count - first),
+		                         sums};
+
+		if (!wants_service(&projection) ||
+		    !run_imaging_job(project_in_service, &projection, device_setting != DEVICE_AUTO))
+			run_photo_task(&here, projection.photos, projection.count, sums);
+
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		for (Size i = 0; i < projection.count; i++)
+		{
+			CHECK_FOR_INTERRUPTS();
+			vectors[projection.photos[i].index] = coordinates(model, sums + i * model->components);
+		}
+		MemoryContextSwitchTo(caller);
+	}
+	pfree(sums);
+}
+
+static void
+check_result_size(const Eigenmodel *model, Size vectors)
+{
+	if (vectors > MaxArraySize || !AllocSizeIsValid(vectors * FACEVEC_SIZE(model->components)))
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		                errmsg("%zu vectors of %d components do not fit in an array", vectors,
+		                       model->components),
+		                errhint("Project fewer images at a time.")));
 }
 
 SQL_FUNCTION(face_project_array)
 {
-	Oid facevec_type = get_element_type(get_func_rettype(fcinfo->flinfo->fn_oid));
-	Batch batch = {model_from_datum(PG_GETARG_DATUM(0)), photos_from_array(PG_GETARG_DATUM(1))};
+	const Eigenmodel *model = model_from_datum(PG_GETARG_DATUM(0));
+	PhotoArray array = photo_array_open(PG_GETARG_DATUM(1));
+	Datum *vectors = palloc0(array.length * sizeof *vectors);
 
-	batch.vectors = palloc0(batch.photos.count * sizeof *batch.vectors);
-	batch.indexes = palloc(batch.photos.count * sizeof *batch.indexes);
-	for (int i = 0; i < batch.photos.count; i++)
-		if (!batch.photos.nulls[i])
-			batch.indexes[batch.count++] = i;
-	if (!AllocSizeIsValid(batch.count * FACEVEC_SIZE(batch.model->components)))
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		                errmsg("%d vectors of %d components do not fit in an array", batch.count,
-		                       batch.model->components),
-		                errhint("Project fewer images at a time.")));
+	check_result_size(model, array.photos.count);
+	project_photos(model, array.photos, vectors, CurrentMemoryContext);
+	return photo_array_result(fcinfo, &array, vectors);
+}
 
-	if (!wants_trainer(&batch) ||
-	    !run_in_trainer(project_in_trainer, &batch, device_setting != DEVICE_AUTO))
-		project_here(&batch);
-	PG_RETURN_ARRAYTYPE_P(photos_result(&batch.photos, batch.vectors, facevec_type));
+static void
+project_waiting(ProjectedColumn *column)
+{
+	project_photos(model_from_datum(column->model), column->waiting, column->vectors,
+	               column->context);
+	photo_list_clear(&column->waiting);
+	column->waiting_bytes = 0;
+}
+
+/* Reading a stored model's header would take longer than the rest of a row's work. */
+static bool
+is_same_model(const ProjectedColumn *column, Datum model)
+{
+	return (VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(model)) &&
+	        datumIsEqual(model, column->model, false, -1)) ||
+	       model_has_header(model, &column->header);
+}
+
+/* (state, model, photo) */
+SQL_FUNCTION(face_project_collect)
+{
+	MemoryContext aggregate;
+
+	if (!AggCheckCallContext(fcinfo, &aggregate))
+		elog(ERROR, "face_project_collect called outside an aggregate");
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+		                errmsg("only the photo of face_project_agg() may be NULL")));
+
+	ProjectedColumn *column = PG_ARGISNULL(0) ? NULL : (ProjectedColumn *) PG_GETARG_POINTER(0);
+
+	if (!column)
+	{
+		column = MemoryContextAlloc(aggregate, sizeof *column);
+		*column = (ProjectedColumn){aggregate, keep_value(PG_GETARG_DATUM(1), aggregate),
+		                            .header = model_header(PG_GETARG_DATUM(1))};
+	}
+	else if (!is_same_model(column, PG_GETARG_DATUM(1)))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		                errmsg("only the photo of face_project_agg() may differ from row to row")));
+
+	check_result_size(&column->header, column->count + 1);
+	column->vectors =
+		make_room(column->vectors, column->count, &column->capacity, sizeof(Datum), aggregate);
+	column->vectors[column->count++] = 0;
+	if (!PG_ARGISNULL(2))
+	{
+		Photo photo = {keep_value(PG_GETARG_DATUM(2), aggregate), column->count - 1};
+
+		photo_list_add(&column->waiting, photo, aggregate);
+		column->waiting_bytes += sizeof photo + VARSIZE_ANY(DatumGetPointer(photo.value));
+		if (column->waiting_bytes >= WAVE_BYTES)
+			project_waiting(column);
+	}
+	PG_RETURN_POINTER(column);
+}
+
+SQL_FUNCTION(face_project_finish)
+{
+	ProjectedColumn *column = (ProjectedColumn *) PG_GETARG_POINTER(0);
+	bool *nulls = palloc(column->count * sizeof *nulls);
+	int first_subscript = 1;
+
+	project_waiting(column);
+	for (int i = 0; i < column->count; i++)
+		nulls[i] = !column->vectors[i];
+	return array_result(fcinfo, column->vectors, nulls, 1, &column->count, &first_subscript);
 }

@@ -1,6 +1,6 @@
 /*
- * The eigenfaces aggregate. It collects grey pixels in the backend and hands them to the trainer
- * only at the end, so that a slow query does not hold the trainer and a job can be repeated.
+ * The eigenfaces aggregate. It collects photos in the backend and sends them to the imaging service
+ * only at the end, so that a slow query does not hold the service and a job can be repeated.
  */
 #include "postgres.h"
 
@@ -8,16 +8,18 @@
 
 #include "access/htup_details.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "portability/instr_time.h"
 #include "utils/builtins.h"
 
 #include "compat.h"
-#include "image/album.h"
+#include "image/imaging_job.h"
 #include "image/model.h"
-#include "image/photo.h"
-#include "image/trainer_client.h"
+#include "image/photo_workers.h"
+#include "image/training_set.h"
 #include "privacy.h"
 
+/* Eigenvalues from float32 add up to the total variance only this closely. */
 #define SHARE_TOLERANCE 1e-4
 
 static const char *const solver_names[SOLVER_COUNT] = {
@@ -27,18 +29,18 @@ static const char *const solver_names[SOLVER_COUNT] = {
 	[SOLVER_SUBSPACE] = "subspace",
 };
 
-typedef struct Options
+typedef struct TrainingOptions
 {
 	double components; /* a count, or a share of the variance if below 1 */
 	int width;         /* 0 unless images are resized */
 	int height;
 	Solver solver;
-} Options;
+} TrainingOptions;
 
 typedef struct Training
 {
-	Options options;
-	Album album;
+	TrainingOptions options;
+	TrainingSet set;
 	instr_time collecting;
 	TrainRequest request;
 	Eigenmodel *model;
@@ -46,6 +48,7 @@ typedef struct Training
 
 static struct
 {
+	Oid role;
 	TrainReply reply;
 	int images;
 	double collect_seconds;
@@ -57,12 +60,12 @@ solver_from_name(const char *name)
 	for (Solver solver = 0; solver < SOLVER_COUNT; solver++)
 		if (pg_strcasecmp(name, solver_names[solver]) == 0)
 			return solver;
-	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("unknown solver \"%s\"", name),
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("unknown solver"),
 	                errhint("Use auto, jacobi, divide_and_conquer or subspace.")));
 }
 
 /* The arguments are (state, photo, components [, width, height] [, solver]). */
-static Options
+static TrainingOptions
 read_options(FunctionCallInfo fcinfo)
 {
 	for (int i = 2; i < PG_NARGS(); i++)
@@ -70,7 +73,7 @@ read_options(FunctionCallInfo fcinfo)
 			ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 			                errmsg("only the photo of eigenfaces() may be NULL")));
 
-	Options options = {.components = PG_GETARG_FLOAT8(2)};
+	TrainingOptions options = {.components = PG_GETARG_FLOAT8(2)};
 	double wanted = options.components;
 
 	if (!(wanted > 0 && wanted <= FACEVEC_MAX_DIMS && (wanted < 1 || wanted == floor(wanted))))
@@ -93,17 +96,30 @@ read_options(FunctionCallInfo fcinfo)
 }
 
 static bool
-same_options(Options a, Options b)
+same_options(TrainingOptions a, TrainingOptions b)
 {
 	return a.components == b.components && a.width == b.width && a.height == b.height &&
 	       a.solver == b.solver;
 }
 
-static Training *
-start_training(Options options, Image first, MemoryContext aggregate)
+static Frame
+choose_frame(TrainingOptions options, Datum first_photo)
 {
-	int width = options.width ? options.width : upright_width(first);
-	int height = options.height ? options.height : upright_height(first);
+	if (options.width > 0)
+		return (Frame){options.width, options.height, .resizes = true};
+
+	MemoryContext caller = photo_begin();
+	Image first = photo_decode_one(&(Photo){first_photo});
+
+	photo_end(caller);
+	return (Frame){upright_width(first), upright_height(first)};
+}
+
+static Training *
+start_training(TrainingOptions options, Frame frame, MemoryContext aggregate)
+{
+	int width = frame.width;
+	int height = frame.height;
 
 	if ((int64) width * height > MAX_MODEL_PIXELS ||
 	    options.components * width * height > MAX_MODEL_WEIGHTS)
@@ -118,8 +134,7 @@ start_training(Options options, Image first, MemoryContext aggregate)
 
 	Training *training = MemoryContextAlloc(aggregate, sizeof *training);
 
-	*training = (Training){options, album_start(aggregate, width, height, options.width > 0)};
-	album_add_image(&training->album, first);
+	*training = (Training){options, training_set_start(aggregate, frame)};
 	return training;
 }
 
@@ -132,7 +147,7 @@ SQL_FUNCTION(eigenfaces_collect)
 		elog(ERROR, "eigenfaces_collect called outside an aggregate");
 
 	Training *training = PG_ARGISNULL(0) ? NULL : (Training *) PG_GETARG_POINTER(0);
-	Options options = read_options(fcinfo);
+	TrainingOptions options = read_options(fcinfo);
 
 	if (training && !same_options(options, training->options))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -144,15 +159,9 @@ SQL_FUNCTION(eigenfaces_collect)
 	}
 
 	INSTR_TIME_SET_CURRENT(start);
-
-	MemoryContext caller = photo_begin();
-
-	if (training)
-		album_add_file(&training->album, photo_bytes(PG_GETARG_DATUM(1)));
-	else
-		training = start_training(options, photo_decode(PG_GETARG_DATUM(1)), aggregate);
-	photo_end(caller);
-
+	if (!training)
+		training = start_training(options, choose_frame(options, PG_GETARG_DATUM(1)), aggregate);
+	training_set_add(&training->set, PG_GETARG_DATUM(1));
 	INSTR_TIME_SET_CURRENT(end);
 	INSTR_TIME_ACCUM_DIFF(training->collecting, end, start);
 	PG_RETURN_POINTER(training);
@@ -182,14 +191,16 @@ check_enough_components(const TrainRequest *request, const TrainReply *reply)
 		         errhint("Ask for a smaller share, or give a smaller width and height.")));
 }
 
-static Reply
-send_job(const TrainRequest *request, const Album *album)
+/* What runs with another role's rights, as a SECURITY DEFINER function does, leaves no trace. */
+static void
+remember(const Training *training, const TrainReply *reply)
 {
-	memcpy(link_buffer(SERVICE_TRAINER, sizeof *request), request, sizeof *request);
-
-	Reply reply = link_call(SERVICE_TRAINER, OP_TRAIN, sizeof *request);
-
-	return reply.status == STATUS_SUCCESS ? album_send(album) : reply;
+	if (InLocalUserIdChange() || InSecurityRestrictedOperation())
+		return;
+	last_training.role = GetUserId();
+	last_training.reply = *reply;
+	last_training.images = training->request.images;
+	last_training.collect_seconds = INSTR_TIME_GET_DOUBLE(training->collecting);
 }
 
 static Reply
@@ -197,65 +208,68 @@ train(Placement placement, void *argument)
 {
 	Training *training = argument;
 	TrainRequest *request = &training->request;
-	Album *album = &training->album;
+	Frame frame = training->set.frame;
+	PhotoTask task = {TASK_SEND, frame, .job = new_job_number()};
 
+	request->job = task.job;
 	request->placement = placement;
+	memcpy(imaging_buffer(sizeof *request), request, sizeof *request);
 
-	Reply reply = send_job(request, album);
+	Reply reply = imaging_call(OP_TRAIN, sizeof *request);
 
-	/* A file may also be what ended the trainer. */
-	if (album->files > 0 && (reply.status == STATUS_STALE || reply.status == STATUS_NO_SERVICE))
-	{
-		*album = album_decoded(album);
-		if (reply.status == STATUS_STALE)
-			reply = send_job(request, album);
-	}
+	if (reply.status == STATUS_SUCCESS)
+		reply = run_photo_task(&task, training->set.photos.items, request->images, NULL);
+	if (reply.status == STATUS_SUCCESS)
+		reply = imaging_call(OP_FINISH, 0);
 	if (reply.status != STATUS_SUCCESS)
 		return reply;
 
 	const TrainReply *trained = reply.body;
 	const double *eigenvalues = (const double *) (trained + 1);
 	const float *mean = (const float *) (eigenvalues + trained->components);
-	Eigenmodel header = {.width = album->width,
-	                     .height = album->height,
+	Eigenmodel header = {.width = frame.width,
+	                     .height = frame.height,
 	                     .components = trained->components,
-	                     .flags = album->resizes ? MODEL_RESIZES : 0,
-	                     .images = album->images,
+	                     .flags = frame.resizes ? MODEL_RESIZES : 0,
+	                     .images = request->images,
 	                     .total_variance = trained->total_variance};
 
+	Assert(trained->components <= request->components);
 	check_enough_components(request, trained);
-	training->model =
-		model_build(header, eigenvalues, mean, mean + (Size) album->width * album->height);
-	last_training.reply = *trained;
-	last_training.images = album->images;
-	last_training.collect_seconds = INSTR_TIME_GET_DOUBLE(training->collecting);
+	training->model = model_build(header, eigenvalues, mean, mean + request->pixels);
+	remember(training, trained);
 	return reply;
 }
 
 SQL_FUNCTION(eigenfaces_train)
 {
-	Training training = *(Training *) PG_GETARG_POINTER(0);
-	int pixels = training.album.width * training.album.height;
-	int most = Min(training.album.images - 1, pixels);
-	double wanted = training.options.components;
+	Training *training = (Training *) PG_GETARG_POINTER(0);
+	Frame frame = training->set.frame;
+	int images = training->set.photos.count;
+	int pixels = (int) frame_pixels(frame);
+	int most = Min(images - 1, pixels);
+	double wanted = training->options.components;
+	instr_time start, end;
 
 	if (ceil(wanted) > most)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-		     errmsg("too few images or pixels for the components asked for"),
-		     errdetail("With %d images of %d x %d pixels there are at most %d components.",
-		               training.album.images, training.album.width, training.album.height, most)));
+		ereport(ERROR,
+		        (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		         errmsg("too few images or pixels for the components asked for"),
+		         errdetail("With %d images of %d x %d pixels there are at most %d components.",
+		                   images, frame.width, frame.height, most)));
+	INSTR_TIME_SET_CURRENT(start);
+	training_set_shrink_large(&training->set);
+	INSTR_TIME_SET_CURRENT(end);
+	INSTR_TIME_ACCUM_DIFF(training->collecting, end, start);
+
 	most = Min(most, Min(FACEVEC_MAX_DIMS, MAX_MODEL_WEIGHTS / pixels));
-	training.request = (TrainRequest){.solver = training.options.solver,
-	                                  .images = training.album.images,
-	                                  .width = training.album.width,
-	                                  .height = training.album.height,
-	                                  .resizes = training.album.resizes,
-	                                  .components = wanted < 1 ? most : (int) wanted,
-	                                  .share = wanted < 1 ? wanted : 0};
-	run_in_trainer(train, &training, true);
-	PG_RETURN_POINTER(training.model);
+	training->request = (TrainRequest){.solver = training->options.solver,
+	                                   .images = images,
+	                                   .pixels = pixels,
+	                                   .components = wanted < 1 ? most : (int) wanted,
+	                                   .share = wanted < 1 ? wanted : 0};
+	run_imaging_job(train, training, true);
+	PG_RETURN_POINTER(training->model);
 }
 
 SQL_FUNCTION(facevec_last_training)
@@ -268,7 +282,7 @@ SQL_FUNCTION(facevec_last_training)
 	const TrainReply *reply = &last_training.reply;
 	TupleDesc columns;
 
-	if (last_training.images == 0)
+	if (last_training.role != GetUserId())
 		PG_RETURN_NULL();
 
 	bool nulls[COLUMNS] = {0};

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "common/pixels/filter.h"
+#include "common/pixels/lanczos.h"
 #include "common/pixels/products.h"
 #include "common/imaging_protocol.h"
 
@@ -41,6 +41,8 @@ typedef struct Algebra
 	void (*centre)(Matrix matrix, float *means, double *squares);
 	/* product = a b, or a b' if `transpose_b`. */
 	void (*multiply)(Matrix product, Matrix a, Matrix b, bool transpose_b);
+	/* The same, but the operands may be rounded to 11 significant bits. */
+	void (*multiply_roughly)(Matrix product, Matrix a, Matrix b, bool transpose_b);
 	/* The lower triangle of a a', or of a' a if `of_columns`. */
 	void (*gram)(Matrix product, Matrix a, bool of_columns);
 	/*

@@ -1,14 +1,19 @@
-PROGRAMS_built += $(BUILD)/bin/facevec-trainer
-LIBS_facevec-trainer = -fopenmp -lopenblas -ljpeg -lpng -lz -ldl
-$(BUILD)/bin/facevec-trainer: $(call objects,$(wildcard src/imaging/*.c) src/common/channel.c \
-                                             src/common/service/service.c $(wildcard src/common/pixels/*.c))
-$(call objects,src/imaging/cpu.c src/imaging/decode.c): PROGRAM_CFLAGS += -fopenmp
+PROGRAMS_built += $(BUILD)/bin/facevec-imaging
+LIBS_facevec-imaging = -fopenmp -lopenblas -ldl
+$(BUILD)/bin/facevec-imaging: $(call objects,$(wildcard src/imaging/*.c src/common/service/*.c) \
+                                             src/common/channel.c src/common/pixels/products.c)
+$(call objects,src/imaging/cpu.c): PROGRAM_CFLAGS += -fopenmp
 
-# The GPU back end is a shared object, so that the trainer starts without cuBLAS and cuSOLVER.
-ifneq ($(and $(NVCC),$(wildcard $(CUDA_ROOT)/include/cusolverDn.h)),)
-PROGRAMS_built += $(BUILD)/bin/facevec-trainer-cuda.so
-LIBS_facevec-trainer-cuda.so = -shared $(CUDA_LIBS) -lcublas -lcusolver \
-                               -Wl,-rpath,$(CUDA_ROOT)/lib64,--exclude-libs,ALL
-$(BUILD)/bin/facevec-trainer-cuda.so: $(call objects,cuda/imaging/algebra.cu)
+# The GPU back end is a shared object, so that the service starts without cuBLAS and cuSOLVER.
+ifneq ($(and $(NVCC),$(wildcard $(CUDA_INCLUDE_DIR)/cusolverDn.h)),)
+PROGRAMS_built += $(BUILD)/bin/facevec-imaging-cuda.so
+LIBS_facevec-imaging-cuda.so = -shared $(CUDA_LIBS) -lcublas -lcusolver \
+                               -Wl,-rpath,$(CUDA_LIB_DIR),--exclude-libs,ALL
+$(BUILD)/bin/facevec-imaging-cuda.so: $(call objects,cuda/imaging/algebra.cu)
 $(call objects,cuda/imaging/algebra.cu): NVCC_FLAGS += -Xcompiler -fPIC
 endif
+
+# The old name, which link/worker.c still asks for.
+PROGRAMS_built += $(BUILD)/bin/facevec-trainer
+$(BUILD)/bin/facevec-trainer: $(BUILD)/bin/facevec-imaging
+	cp $< $@

@@ -8,8 +8,8 @@
 #include "common/vectorized.h"
 #include "imaging/algebra.h"
 
-#define STRIP_COLUMNS 256
-#define JACOBI_SHIFT 1e-6 /* of the trace */
+#define STRIP_COLUMNS 256 /* a kilobyte of each row, so that threads read whole cache lines */
+#define JACOBI_SHIFT 1e-6 /* of the trace: above the rounding error of a float32 product */
 
 /* Fortran passes the length of each text last. */
 extern void dsyevd_(const char *job, const char *triangle, const int *order, double *a,
@@ -22,7 +22,7 @@ extern void dgesvj_(const char *shape, const char *job_u, const char *job_v, con
 
 static const JobCalls *job;
 
-/* Mapped memory goes straight back to the kernel, which clears it before it is used again. */
+/* Mapped, because huge pages make the passes over all images quicker. */
 static void *
 allocate(size_t bytes)
 {
@@ -37,6 +37,7 @@ allocate(size_t bytes)
 static void
 release(void *memory, size_t bytes)
 {
+	explicit_bzero(memory, bytes);
 	munmap(memory, bytes);
 }
 
@@ -89,12 +90,8 @@ centre(Matrix matrix, float *means, double *squares)
 {
 #pragma omp parallel for
 	for (int first = 0; first < matrix.columns; first += STRIP_COLUMNS)
-	{
-		int left = matrix.columns - first;
-
-		centre_strip(matrix, first, left < STRIP_COLUMNS ? left : STRIP_COLUMNS, means + first,
+		centre_strip(matrix, first, MIN(matrix.columns - first, STRIP_COLUMNS), means + first,
 		             squares + first);
-	}
 }
 
 static void
@@ -189,7 +186,7 @@ project(Basis basis, const uint8_t *images, int count, int64_t *sums)
 #pragma omp parallel for
 	for (int first = 0; first < count; first += IMAGES_PER_PASS)
 		basis_products(basis, images + (size_t) first * basis.pixels,
-		               count - first < IMAGES_PER_PASS ? count - first : IMAGES_PER_PASS,
+		               MIN(count - first, IMAGES_PER_PASS),
 		               sums + (size_t) first * basis.components);
 }
 
@@ -226,6 +223,7 @@ open_cpu_algebra(const JobCalls *job_calls, int threads)
 		.widen = widen,
 		.centre = centre,
 		.multiply = multiply,
+		.multiply_roughly = multiply,
 		.gram = gram,
 		.eigen = eigen,
 		.normalize_rows = normalize_rows,

@@ -1,19 +1,18 @@
 #include "imaging/job.h"
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <limits.h>
-#include <poll.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#define MAX_BLOCKS 16
+#define MAX_BLOCKS 16 /* subspace iteration on the GPU holds ten at once */
 #define GPU_BACK_END_SUFFIX "-cuda.so"
-/* A backend has its images ready before it starts a job, so only a stopped one is this slow. */
-#define LONGEST_SILENCE_MS 30000
+/* Senders call at least every second, and after each photo that takes longer. */
+#define LONGEST_SILENCE_SECONDS 30
 
 typedef struct Device
 {
@@ -40,7 +39,8 @@ static Device gpu = {.limit_name = "facevec.gpu_memory_limit"};
 
 static struct
 {
-	Channel *channel;
+	Client *owner;
+	Client *asking; /* whose request has no reply yet */
 	Device *device;
 	Block blocks[MAX_BLOCKS];
 	double seconds[STAGE_COUNT];
@@ -85,15 +85,6 @@ why_no_gpu(void)
 	return NULL;
 }
 
-static double
-now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec + time.tv_nsec * 1e-9;
-}
-
 void
 job_place(Placement placement)
 {
@@ -131,6 +122,8 @@ find_block(const void *memory)
 static void *
 take_from(Device *device, size_t bytes)
 {
+	assert(bytes > 0 && device->used <= device->limit);
+
 	Block *block = find_block(NULL);
 	size_t needed_mb = ((device->used + bytes) >> 20) + 1;
 
@@ -191,50 +184,65 @@ job_seconds(Stage stage)
 void *
 job_reply_buffer(size_t length)
 {
-	if (!channel_reserve(job.channel, length))
+	if (!channel_reserve(&job.asking->channel, length))
 		job_fail(STATUS_NO_MEMORY, "there is no memory for the reply");
-	return job.channel->buffer;
+	return job.asking->channel.buffer;
 }
 
 void
 job_reply(size_t length)
 {
-	if (!channel_send(job.channel, STATUS_SUCCESS, length))
-		job_fail(STATUS_NO_SERVICE, "the client went away");
+	Client *client = job.asking;
+
+	job.asking = NULL;
+	client->gone |= !channel_send(&client->channel, STATUS_SUCCESS, length);
 }
 
-Message
-job_receive(void)
+static bool
+is_for_job(const Client *client, uint64_t number)
 {
-	struct pollfd client = {.fd = job.channel->socket, .events = POLLIN};
-	Message message;
-
-	if (poll(&client, 1, LONGEST_SILENCE_MS) != 1 ||
-	    channel_receive(job.channel, &message) != ARRIVAL_MESSAGE)
-		job_fail(STATUS_NO_SERVICE, "the client went away");
-	return message;
+	return client->request.code != OP_IMAGES ||
+	       (client->request.length >= sizeof(ImagesRequest) &&
+	        ((const ImagesRequest *) client->channel.buffer)->job == number);
 }
 
-bool
-job_run(void (*run)(Channel *, Message), Channel *channel, Message request)
+const Client *
+job_receive(uint64_t number)
+{
+	double deadline = now() + LONGEST_SILENCE_SECONDS;
+
+	assert(!job.asking);
+	for (Client *client; (client = next_client(job.owner, deadline));)
+	{
+		if (is_for_job(client, number))
+			return job.asking = client;
+		client->gone |= !channel_refuse(&client->channel, STATUS_STALE, JOB_IS_OVER);
+	}
+	job_fail(STATUS_NO_SERVICE, "the client went away");
+}
+
+void
+job_run(void (*run)(const Client *owner), Client *owner)
 {
 	memset(&job, 0, sizeof job);
-	job.channel = channel;
+	job.owner = job.asking = owner;
 	if (setjmp(job.failure) == 0)
-		run(channel, request);
+		run(owner);
+	assert(job.status != STATUS_SUCCESS || !job.asking);
 
 	for (Block *block = job.blocks; block < job.blocks + MAX_BLOCKS; block++)
 		if (block->memory)
 			job_give_back(block->memory);
 
-	bool usable = job.status == STATUS_SUCCESS || (job.status != STATUS_NO_SERVICE &&
-	                                               channel_refuse(channel, job.status, job.reason));
+	if (job.asking)
+		job.asking->gone |= !channel_refuse(&job.asking->channel, job.status, job.reason);
+	else if (job.status != STATUS_SUCCESS)
+		owner->gone = true;
 
 	/* A CUDA context does not recover from a fault. */
 	if (job.status == STATUS_FAILED)
 	{
-		fprintf(stderr, "facevec-trainer: %s\n", job.reason);
+		fprintf(stderr, "facevec-imaging: %s\n", job.reason);
 		_Exit(EXIT_FAILURE);
 	}
-	return usable;
 }

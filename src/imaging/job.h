@@ -1,14 +1,16 @@
 /*
- * The one job that the trainer is running: its device, memory, clock and failure.
+ * The one job that the imaging service is running: its device, memory, clock and failure.
  *
  * A failure is a long jump out of the job, after which all its memory is released.
  */
 #ifndef FACEVEC_IMAGING_JOB_H
 #define FACEVEC_IMAGING_JOB_H
 
-#include "common/channel.h"
 #include "common/service/service.h"
 #include "imaging/algebra.h"
+#include "imaging/clients.h"
+
+#define JOB_IS_OVER "it has given the job up"
 
 /* The running job's back end, once job_place has chosen it. */
 extern const Algebra *algebra;
@@ -16,12 +18,12 @@ extern const Algebra *algebra;
 /* `program` is this executable's path; the GPU back end lies beside it. */
 extern void jobs_init(const char *program, ServiceSettings settings);
 
-/* Runs a job on the request in the channel. Returns false if the connection is of no more use. */
-extern bool job_run(void (*job)(Channel *, Message), Channel *channel, Message request);
+/* Runs the job that the client's request opens. */
+extern void job_run(void (*job)(const Client *owner), Client *owner);
 
 extern void job_place(Placement placement);
 
-/* With STATUS_NO_SERVICE the client is dropped instead of told. */
+/* Tells the client that waits for a reply, or drops the owner if none does. */
 extern void job_fail(Status status, const char *format, ...)
 	__attribute__((noreturn, format(printf, 2, 3)));
 
@@ -35,11 +37,11 @@ extern void job_give_back(void *memory);
 extern void job_charge(Stage stage);
 extern double job_seconds(Stage stage);
 
-/* The channel's buffer, grown for a reply. */
+/* These answer the request that came last. The buffer is that client's, grown for the reply. */
 extern void *job_reply_buffer(size_t length);
 extern void job_reply(size_t length);
 
-/* Waits for the client's next message. */
-extern Message job_receive(void);
+/* Waits for the owner's next request, or for anyone's OP_IMAGES with this job's number. */
+extern const Client *job_receive(uint64_t number);
 
 #endif

@@ -1,9 +1,10 @@
 /*
- * facevec-trainer: trains eigenfaces, and projects and shrinks batches of images, a job at a time.
+ * facevec-imaging: trains eigenfaces, and projects and shrinks batches of images, a job at a time.
  *
  * It is apart from the engine so that training never holds up a search, and apart from the
  * backends so that OpenBLAS and CUDA are loaded once and cannot take the server down.
  */
+#include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -14,7 +15,13 @@
 #include "imaging/job.h"
 #include "imaging/requests.h"
 
-#define IDLE_EXIT_MS (5 * 60 * 1000)
+/* Starting CUDA takes seconds, and keeping it takes GPU memory that caches could use. */
+#define IDLE_SECONDS 300
+/*
+ * OpenBLAS keeps copies of its operands in buffers that no call clears, so the process ends soon
+ * after it has been used. This leaves time for the next group of the same query.
+ */
+#define SECONDS_AFTER_OPENBLAS 1
 #define WATCH_INTERVAL_US 250000
 #define NICENESS 10
 
@@ -23,7 +30,7 @@ static atomic_uint jobs_started;
 
 /*
  * Library calls cannot be interrupted, so a cancelled job ends the process, and waiting clients
- * try again. One that is over within an interval leaves the process warm.
+ * try again. A job that ends by itself within one interval leaves the process running.
  */
 static void *
 watch_for_cancel(void *unused)
@@ -42,44 +49,11 @@ watch_for_cancel(void *unused)
 	return unused;
 }
 
-/* Returns whether to keep the connection. */
-static bool
-serve(Channel *channel)
-{
-	Message request;
-	Arrival arrival = channel_receive(channel, &request);
-
-	if (arrival == ARRIVAL_MISMATCH)
-		_Exit(EXIT_SUCCESS);
-	if (arrival != ARRIVAL_MESSAGE)
-		return arrival == ARRIVAL_NONE;
-
-	jobs_started++;
-	serving_socket = channel->socket;
-
-	bool keep = job_run(serve_request, channel, request);
-
-	serving_socket = -1;
-	return keep;
-}
-
-static void *
-resize_array(void *array, size_t count, size_t size)
-{
-	void *resized = reallocarray(array, count, size);
-
-	if (!resized)
-		_Exit(EXIT_FAILURE);
-	return resized;
-}
-
 int
 main(int argc, char **argv)
 {
 	ServiceSettings settings = service_start(argc, argv);
-	Channel *clients = NULL;
-	struct pollfd *sockets = NULL;
-	size_t count = 0;
+	double latest_exit = INFINITY;
 	pthread_t watcher;
 
 	/* Searches come first. Only a group's priority reaches the threads OpenBLAS has started. */
@@ -89,28 +63,16 @@ main(int argc, char **argv)
 	if (pthread_create(&watcher, NULL, watch_for_cancel, NULL) != 0)
 		return EXIT_FAILURE;
 
-	for (;;)
+	for (Client *client; (client = next_client(NULL, fmin(latest_exit, now() + IDLE_SECONDS)));)
 	{
-		size_t kept = 0;
+		bool trains = client->request.code == OP_TRAIN;
 
-		clients = resize_array(clients, count + 1, sizeof *clients);
-		sockets = resize_array(sockets, count + 1, sizeof *sockets);
-		for (size_t i = 0; i <= count; i++)
-			sockets[i] = (struct pollfd){i < count ? clients[i].socket : LISTENER_FD, POLLIN, 0};
-		if (poll(sockets, count + 1, IDLE_EXIT_MS) == 0)
-			_Exit(EXIT_SUCCESS);
-
-		for (size_t i = 0; i < count; i++)
-		{
-			if (!sockets[i].revents || serve(&clients[i]))
-				clients[kept++] = clients[i];
-			else
-			{
-				if (clients[i].buffer)
-					channel_scrub(&clients[i], clients[i].mapped);
-				channel_close(&clients[i]);
-			}
-		}
-		count = kept + (sockets[count].revents && channel_accept(&clients[kept], LISTENER_FD));
+		jobs_started++;
+		serving_socket = client->channel.socket;
+		job_run(serve_request, client);
+		serving_socket = -1;
+		if (trains && algebra && !algebra->on_gpu)
+			latest_exit = now() + SECONDS_AFTER_OPENBLAS;
 	}
+	_Exit(EXIT_SUCCESS);
 }

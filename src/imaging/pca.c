@@ -1,5 +1,6 @@
 #include "imaging/pca.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -13,7 +14,10 @@
 /* Subspace iteration is the quicker on a matrix this large, and this many times its block. */
 #define LEAST_ORDER_FOR_SUBSPACE 1000
 #define LEAST_BLOCKS_FOR_SUBSPACE 6
-#define LEAST_SPARE_ROWS 32
+#define LEAST_SPARE_ROWS 32 /* fewer would make a product no quicker */
+/* A block of more than this share of the space is replaced by all of it. */
+#define NEARLY_SQUARE 0.8
+/* The components tried first for a share of the variance; on faces they explain about 80 %. */
 #define FIRST_GUESS 64
 
 /*
@@ -23,19 +27,7 @@
 #define TOLERANCE 1e-3
 #define TOLERANCE_IF_CHEAP 1e-7
 #define CHEAP_PASS 2e9
-#define MAX_PASSES 101
-
-static int
-smaller(int a, int b)
-{
-	return a < b ? a : b;
-}
-
-static int
-larger(int a, int b)
-{
-	return a > b ? a : b;
-}
+#define MAX_PASSES 101 /* 50 rounds, which only a flat spectrum needs, and there any axes do */
 
 static double
 sum(const double *values, int count)
@@ -52,7 +44,7 @@ count_wanted(const double *squares, int available, Goal goal)
 {
 	int count = 0;
 
-	for (double total = 0; count < smaller(available, goal.components) && total < goal.squares;)
+	for (double total = 0; count < MIN(available, goal.components) && total < goal.squares;)
 		total += squares[count++];
 	return count;
 }
@@ -84,7 +76,7 @@ static void
 solve_directly(Matrix x, Goal goal, Components *found)
 {
 	bool of_pixels = x.columns <= x.rows;
-	Matrix vectors = take_square(smaller(x.rows, x.columns));
+	Matrix vectors = take_square(MIN(x.rows, x.columns));
 
 	algebra->gram(vectors, x, of_pixels);
 	job_charge(STAGE_MULTIPLY);
@@ -120,9 +112,9 @@ fill_first_block(Matrix block)
 static int
 block_rows(int components, int order)
 {
-	int rows = components + larger(components / 2, LEAST_SPARE_ROWS);
+	int rows = components + MAX(components / 2, LEAST_SPARE_ROWS);
 
-	return rows > order * 0.8 ? order : rows;
+	return rows > order * NEARLY_SQUARE ? order : rows;
 }
 
 /*
@@ -133,12 +125,12 @@ block_rows(int components, int order)
 static void
 iterate(Matrix x, int components, Components *found)
 {
-	int order = smaller(x.rows, x.columns);
+	int order = MIN(x.rows, x.columns);
 	int rows = block_rows(components, order);
-	double tolerance =
-		(double) rows * x.rows * x.columns < CHEAP_PASS ? TOLERANCE_IF_CHEAP : TOLERANCE;
+	bool cheap = (double) rows * x.rows * x.columns < CHEAP_PASS;
+	double tolerance = cheap ? TOLERANCE_IF_CHEAP : TOLERANCE;
 	Matrix rotation = take_square(rows);
-	Matrix block = job_take_matrix(rows, larger(x.rows, x.columns));
+	Matrix block = job_take_matrix(rows, MAX(x.rows, x.columns));
 	Matrix product = job_take_matrix(rows, block.columns);
 	bool over_pixels = rows == x.columns;
 	double explained = 0;
@@ -149,7 +141,8 @@ iterate(Matrix x, int components, Components *found)
 	{
 		product = (Matrix){product.values, block.rows, over_pixels ? x.rows : x.columns};
 		rotation = (Matrix){rotation.values, block.rows, block.rows};
-		algebra->multiply(product, block, x, over_pixels);
+		/* Rounding moves a pixel by a sixteenth of a grey level at most. */
+		(cheap ? algebra->multiply : algebra->multiply_roughly)(product, block, x, over_pixels);
 		algebra->gram(rotation, product, false);
 		job_charge(STAGE_MULTIPLY);
 		found->passes++;
@@ -167,7 +160,7 @@ iterate(Matrix x, int components, Components *found)
 		{
 			double before = explained;
 
-			explained = sum(found->squares, smaller(components, block.rows));
+			explained = sum(found->squares, MIN(components, block.rows));
 			if (explained - before <= tolerance * explained || pass >= MAX_PASSES)
 				break;
 		}
@@ -191,15 +184,15 @@ choose_solver(Solver asked, int components, int order)
 Components
 principal_components(Matrix x, Goal goal)
 {
-	int order = smaller(x.rows, x.columns);
+	int order = MIN(x.rows, x.columns);
 	Components found = {.squares = job_take_on_host(order * sizeof(double))};
-	int guess = isinf(goal.squares) ? goal.components : smaller(FIRST_GUESS, goal.components);
+	int guess = isinf(goal.squares) ? goal.components : MIN(FIRST_GUESS, goal.components);
 
 	while ((found.solver = choose_solver(goal.solver, guess, order)) == SOLVER_SUBSPACE)
 	{
 		iterate(x, guess, &found);
 
-		int count = count_wanted(found.squares, smaller(guess, found.axes.rows), goal);
+		int count = count_wanted(found.squares, MIN(guess, found.axes.rows), goal);
 		double missing = goal.squares - sum(found.squares, count);
 
 		if (missing <= 0 || count < guess || count == goal.components)
@@ -207,6 +200,7 @@ principal_components(Matrix x, Goal goal)
 			found.axes.rows = count;
 			return found;
 		}
+		assert(count > 0);
 		/* No further component explains more than the last one does. */
 		guess = fmin(goal.components, 2 * (guess + missing / found.squares[count - 1]));
 		job_give_back(found.axes.values);

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "imaging/decode.h"
 #include "imaging/job.h"
 #include "imaging/pca.h"
 
@@ -21,63 +20,79 @@ require_model_shape(int components, int pixels)
 	        components <= FACEVEC_MAX_DIMS && components <= MAX_MODEL_WEIGHTS / pixels);
 }
 
-/* Returns how many there are. */
-static int
-list_pictures(const Channel *channel, Message message, size_t pixels, Picture *pictures)
+/* Copies the fixed part of a request, which a reply may overwrite, and returns what follows it. */
+static void *
+read_request(const Client *client, void *request, size_t size)
 {
-	const int32_t *numbers = (const int32_t *) channel->buffer;
-	int count = numbers[0];
+	require(client->request.length >= size);
+	memcpy(request, client->channel.buffer, size);
+	return client->channel.buffer + size;
+}
 
-	require(message.code == OP_IMAGES && count >= 1 &&
-	        (size_t) count <= max_images_per_request(pixels));
+/* The images of one job, as they arrive. */
+typedef struct Arrivals
+{
+	uint64_t job;
+	int images;
+	int pixels;
+	int most; /* in one request */
+	int received;
+	ImagesRequest last;
+	uint8_t *last_pixels; /* in the back end's memory */
+} Arrivals;
 
-	size_t at = (1 + count) * sizeof *numbers;
+static Arrivals
+expect_images(uint64_t job, int images, int pixels, size_t sums_bytes_each)
+{
+	int most = MIN((size_t) images, max_images_per_request(MAX((size_t) pixels, sums_bytes_each)));
 
-	for (int i = 0; i < count; i++)
+	return (Arrivals){.job = job,
+	                  .images = images,
+	                  .pixels = pixels,
+	                  .most = most,
+	                  .last_pixels = job_take((size_t) most * pixels)};
+}
+
+/* Uploads the next request's images. Returns false at OP_FINISH. */
+static bool
+receive_images(Arrivals *arrivals)
+{
+	const Client *client = job_receive(arrivals->job);
+	ImagesRequest *last = &arrivals->last;
+
+	job_charge(STAGE_DECODE);
+	if (client->request.code != OP_IMAGES)
 	{
-		require(at <= message.length && numbers[1 + i] >= 0);
-
-		size_t file_bytes = numbers[1 + i];
-
-		pictures[i] = (Picture){
-			{(uint8_t *) channel->buffer + at, file_bytes ? file_bytes : pixels}, file_bytes > 0};
-		at += pictures[i].bytes.size;
+		require(client->request.code == OP_FINISH && arrivals->received == arrivals->images);
+		return false;
 	}
-	require(at == message.length);
-	return count;
+
+	const uint8_t *pixels = read_request(client, last, sizeof *last);
+	size_t bytes = (size_t) last->count * arrivals->pixels;
+
+	require(last->count >= 1 && last->count <= arrivals->most && last->first >= 0 &&
+	        last->count <= arrivals->images - MAX(last->first, arrivals->received) &&
+	        client->request.length == sizeof *last + bytes);
+	algebra->upload(arrivals->last_pixels, pixels, bytes);
+	arrivals->received += last->count;
+	return true;
 }
 
 /* Images travel as bytes, a quarter of their size as floats. */
 static void
-receive_images(Channel *channel, TrainRequest request, Matrix x)
+receive_matrix(uint64_t job, Matrix x)
 {
-	static Picture pictures[MAX_IMAGES_PER_REQUEST];
-	size_t room = fmin(MAX_IMAGES_BYTES, (double) x.rows * x.columns);
-	uint8_t *decoded = job_take_on_host(room);
-	uint8_t *staging = job_take(room);
+	Arrivals arrivals = expect_images(job, x.rows, x.columns, 0);
 
 	job_reply(0);
-	for (int received = 0; received < x.rows;)
+	while (receive_images(&arrivals))
 	{
-		int count = list_pictures(channel, job_receive(), x.columns, pictures);
-		size_t bytes = (size_t) count * x.columns;
-
-		require(count <= x.rows - received);
+		job_reply(0);
+		algebra->widen(x.values + (size_t) arrivals.last.first * x.columns, arrivals.last_pixels,
+		               (size_t) arrivals.last.count * x.columns);
 		job_charge(STAGE_TRANSFER);
-
-		const uint8_t *pixels = decode_pictures(pictures, count, request, decoded);
-
-		if (!pixels)
-			job_fail(STATUS_STALE, "a file was not decoded");
-		job_charge(STAGE_DECODE);
-		algebra->upload(staging, pixels, bytes);
-		if (received + count < x.rows)
-			job_reply(0);
-		algebra->widen(x.values + (size_t) received * x.columns, staging, bytes);
-		received += count;
 	}
-	job_give_back(staging);
-	job_give_back(decoded);
+	job_give_back(arrivals.last_pixels);
 	job_charge(STAGE_TRANSFER);
 }
 
@@ -101,16 +116,13 @@ centre_images(Matrix x, float *mean)
 }
 
 static void
-train(Channel *channel, Message message)
+train(const Client *owner)
 {
 	TrainRequest request;
 
-	require(message.length == sizeof request);
-	memcpy(&request, channel->buffer, sizeof request);
-	require(request.width >= 1 && request.height >= 1 &&
-	        request.height <= MAX_MODEL_PIXELS / request.width);
+	read_request(owner, &request, sizeof request);
 
-	int pixels = request.width * request.height;
+	int pixels = request.pixels;
 
 	require_model_shape(request.components, pixels);
 	require(request.components < request.images && request.components <= pixels &&
@@ -121,7 +133,8 @@ train(Channel *channel, Message message)
 	size_t image_bytes = pixels * sizeof(float);
 	float *mean = job_take(image_bytes);
 
-	receive_images(channel, request, x);
+	job_charge(STAGE_TRANSFER);
+	receive_matrix(request.job, x);
 
 	double squares = centre_images(x, mean);
 	Goal goal = {request.components, request.share > 0 ? request.share * squares : INFINITY,
@@ -148,21 +161,6 @@ train(Channel *channel, Message message)
 	job_reply(length);
 }
 
-/* Takes room for a job's results, and after it for a copy of its input if the device needs one. */
-static void *
-take_with_input(size_t result_bytes, void **input, size_t input_bytes)
-{
-	size_t aligned = (result_bytes + sizeof(int64_t) - 1) / sizeof(int64_t) * sizeof(int64_t);
-	char *memory = job_take(aligned + (algebra->on_gpu ? input_bytes : 0));
-
-	if (algebra->on_gpu)
-	{
-		algebra->upload(memory + aligned, *input, input_bytes);
-		*input = memory + aligned;
-	}
-	return memory;
-}
-
 static void
 reply_with(const void *result, size_t bytes)
 {
@@ -171,27 +169,45 @@ reply_with(const void *result, size_t bytes)
 }
 
 static void
-project(Channel *channel, Message message)
+project(const Client *owner)
 {
 	ProjectRequest request;
+	const int16_t *sent_weights = read_request(owner, &request, sizeof request);
+	Basis basis = {NULL, request.components, request.pixels};
 
-	require(message.length >= sizeof request);
-	memcpy(&request, channel->buffer, sizeof request);
 	require_model_shape(request.components, request.pixels);
-
-	size_t weights_bytes = sizeof(int16_t) * request.components * request.pixels;
-	size_t input_bytes = weights_bytes + (size_t) request.images * request.pixels;
-	size_t sums_bytes = sizeof(int64_t) * request.images * request.components;
-
-	require(request.images >= 1 && message.length == sizeof request + input_bytes);
+	require(request.images >= 1 && owner->request.length == sizeof request + basis_bytes(basis));
 	job_place(request.placement);
 
-	void *input = channel->buffer + sizeof request;
-	int64_t *sums = take_with_input(sums_bytes, &input, input_bytes);
+	size_t sums_bytes_each = sizeof(int64_t) * request.components;
+	Arrivals arrivals = expect_images(request.job, request.images, request.pixels, sums_bytes_each);
+	int16_t *weights = job_take(basis_bytes(basis));
+	int64_t *sums = job_take(arrivals.most * sums_bytes_each);
 
-	algebra->project((Basis){input, request.components, request.pixels},
-	                 (uint8_t *) input + weights_bytes, request.images, sums);
-	reply_with(sums, sums_bytes);
+	algebra->upload(weights, sent_weights, basis_bytes(basis));
+	basis.weights = weights;
+	job_reply(0);
+	while (receive_images(&arrivals))
+	{
+		algebra->project(basis, arrivals.last_pixels, arrivals.last.count, sums);
+		reply_with(sums, arrivals.last.count * sums_bytes_each);
+	}
+	job_reply(0);
+}
+
+/* Takes room for a job's results, and after it for a copy of its input if the device needs one. */
+static void *
+take_with_input(size_t result_bytes, void **input, size_t input_bytes)
+{
+	size_t aligned = roundup(result_bytes, sizeof(int64_t));
+	char *memory = job_take(aligned + (algebra->on_gpu ? input_bytes : 0));
+
+	if (algebra->on_gpu)
+	{
+		algebra->upload(memory + aligned, *input, input_bytes);
+		*input = memory + aligned;
+	}
+	return memory;
 }
 
 /* Returns the bytes of the pass's windows and weights, which must be among those `available`. */
@@ -212,17 +228,15 @@ require_pass(Resampling pass, const Window *windows, size_t available)
 }
 
 static void
-resample(Channel *channel, Message message)
+resample(const Client *owner)
 {
 	ResampleRequest request;
+	void *input = read_request(owner, &request, sizeof request);
 
-	require(message.length >= sizeof request);
-	memcpy(&request, channel->buffer, sizeof request);
 	require(request.count == 1 || request.count == 2);
 
-	void *input = channel->buffer + sizeof request;
-	size_t input_bytes = message.length - sizeof request;
-	size_t starts[3] = {0}; /* of each filter, then of the pixels */
+	size_t input_bytes = owner->request.length - sizeof request;
+	size_t starts[3] = {0}; /* of each pass's weights, then of the pixels */
 	size_t result_bytes = 0;
 
 	for (int i = 0; i < request.count; i++)
@@ -252,10 +266,20 @@ resample(Channel *channel, Message message)
 }
 
 void
-serve_request(Channel *channel, Message request)
+serve_request(const Client *owner)
 {
-	require(request.code == OP_TRAIN || request.code == OP_PROJECT || request.code == OP_RESAMPLE);
-	(request.code == OP_TRAIN     ? train
-	 : request.code == OP_PROJECT ? project
-	                              : resample)(channel, request);
+	switch (owner->request.code)
+	{
+		case OP_TRAIN:
+			train(owner);
+			break;
+		case OP_PROJECT:
+			project(owner);
+			break;
+		case OP_RESAMPLE:
+			resample(owner);
+			break;
+		default:
+			job_fail(STATUS_STALE, JOB_IS_OVER);
+	}
 }

@@ -1,10 +1,10 @@
-/* The trainer's jobs. */
+/* The imaging service's jobs. */
 #ifndef FACEVEC_IMAGING_REQUESTS_H
 #define FACEVEC_IMAGING_REQUESTS_H
 
-#include "common/channel.h"
+#include "imaging/clients.h"
 
 /* To be run by job_run. */
-extern void serve_request(Channel *channel, Message request);
+extern void serve_request(const Client *owner);
 
 #endif

@@ -15,9 +15,11 @@ from PIL import Image
 from psycopg.rows import dict_row
 
 from bench.lib import Bench, Statement, Timing, measure, once, scenario
+from bench.lib.tables import CORES
 
 IMAGES, WIDTH, HEIGHT, COMPONENTS = 13_233, 92, 112, 150
 PROBES = 2000
+TRAINING_MS, RECOGNITION_MS = 120, 15  # targets on an H100 with 16 cores
 HASHES = {"face_ahash": "average_hash", "face_dhash": "dhash", "face_phash": "phash"}
 
 
@@ -42,7 +44,7 @@ def face_tables(bench: Bench) -> Pixels:
 
 @contextmanager
 def one_core(bench: Bench) -> Iterator[None]:
-    """The engine and the trainer restart when their settings change."""
+    """The engine and the imaging service restart when their settings change."""
 
     def reconfigure(change: str, device: str) -> None:
         bench.db.execute(f"ALTER SYSTEM {change}")
@@ -56,8 +58,19 @@ def one_core(bench: Bench) -> Iterator[None]:
         reconfigure("RESET facevec.cpu_threads", bench.device)
 
 
+def with_each_number_of_workers(bench: Bench) -> Iterator[str]:
+    """Forces each in turn, to show what the number that facevec chooses gains or loses."""
+    bench.db.execute("SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = '1GB'")
+    for workers in (0, 1, 3, 7, 15):
+        if workers < CORES:
+            bench.db.execute(f"SET max_parallel_workers = {workers}")
+            yield f"  with {workers} workers"
+    for name in ("parallel_setup_cost", "min_parallel_table_scan_size", "max_parallel_workers"):
+        bench.db.execute(f"RESET {name}")
+
+
 def time_training(bench: Bench, table: str, runs: int, solver: str = "auto") -> Timing:
-    """From the table of images to a stored model, after a small job has started the trainer."""
+    """From the table of images to a stored model, after a small job has started the service."""
     bench.db.execute("CREATE TABLE IF NOT EXISTS models (model eigenmodel)")
     insert = f"INSERT INTO models SELECT eigenfaces(photo, {COMPONENTS}, '{solver}') FROM {table}"
     bench.db.execute(f"{insert} WHERE id <= {2 * COMPONENTS}")
@@ -114,6 +127,11 @@ def eigenface_training(bench: Bench) -> None:
     if not bench.on_gpu:
         return
 
+    bench.report.value(name, ours.median, "ms", at_most=TRAINING_MS)
+    for workers in with_each_number_of_workers(bench):
+        bench.report.compare(workers, time_training(bench, "training", 3), {})
+        last_training(bench)
+
     store(bench, "jpegs", (encode(image, "JPEG") for image in images))
     bench.report.compare(
         f"{name}, JPEG", time_training(bench, "jpegs", 3), {"scikit-learn": theirs}
@@ -145,20 +163,23 @@ def eigenface_recognition(bench: Bench) -> None:
            CREATE TABLE enrolled AS SELECT id, face_project(model, photo) FROM models, training"""
     )
     bench.db.execute("VACUUM ANALYZE enrolled")
-    vectors = "face_project(model, ARRAY(SELECT photo FROM probes))"
-    project = Statement(bench.db, f"SELECT cardinality({vectors}) FROM models")
-    recognise = Statement(
-        bench.db,
-        f"SELECT sum(id) FROM models, face_topk_batch('enrolled', {vectors}, 1, metric => 'l2')",
-    )
+    vectors = "(SELECT face_project_agg(model, photo) FROM models, probes)"
+    from_array = "(SELECT face_project(model, ARRAY(SELECT photo FROM probes)) FROM models)"
+    search = "SELECT sum(id) FROM face_topk_batch('enrolled', {}, 1, metric => 'l2')"
+    project = Statement(bench.db, f"SELECT cardinality({vectors})")
+    recognise = Statement(bench.db, search.format(vectors))
+    recognise_array = Statement(bench.db, search.format(from_array))
     answers = set()
+
+    def repeated(statement: Statement) -> Timing:
+        return Timing.of(once(statement).median / 1000 for _ in range(5))
 
     def time_batches() -> list[Timing]:
         timings = []
         for name, statement in (("projection", project), ("recognition", recognise)):
             first = once(statement).median
             bench.report.note(f"first {name}, with start-up: {first:.0f} ms")
-            timings.append(Timing.of(once(statement).median / 1000 for _ in range(3)))
+            timings.append(repeated(statement))
         answers.add(recognise().get_value(0, 0))
         bench.assert_path(bench.value("SHOW facevec.device"))
         return timings
@@ -167,6 +188,10 @@ def eigenface_recognition(bench: Bench) -> None:
     single = Statement(bench.db, "SELECT face_project(model, $1) FROM models")
     bench.report.compare("project one image", measure(single, map(pgm, images)), {})
     projecting, recognising = time_batches()
+    answers.add(recognise_array().get_value(0, 0))
+    bench.report.compare("recognise from an array of the photos", repeated(recognise_array), {})
+    for workers in with_each_number_of_workers(bench):
+        bench.report.compare(f"recognise{workers[1:]}", repeated(recognise), {})
     with one_core(bench):
         projecting_alone, recognising_alone = time_batches()
     bench.db.execute("RESET statement_timeout")
@@ -180,6 +205,8 @@ def eigenface_recognition(bench: Bench) -> None:
         {"one CPU core": recognising_alone},
         {"one CPU core": 34.1} if bench.on_gpu else None,
     )
+    if bench.on_gpu:
+        bench.report.value("  its time", recognising.median, "ms", at_most=RECOGNITION_MS)
 
 
 def compare_hashing(bench: Bench, name: str, files: list[bytes], target: float) -> None:

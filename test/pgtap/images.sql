@@ -1,4 +1,4 @@
-SELECT plan(16);
+SELECT plan(17);
 
 CREATE FUNCTION pgm(width int, height int, pixels int[]) RETURNS bytea
     RETURN convert_to(format('P2 %s %s 255 %s ', width, height, array_to_string(pixels, ' ')), 'UTF8');
@@ -38,6 +38,9 @@ SELECT cmp_ok(face_project(model, pgm(2, 2, '{90,103,7,7}')) <-> '[-10,3]', '<',
   FROM models;
 SELECT is(face_project(model, ARRAY[photo, NULL]), ARRAY[face_project(model, photo), NULL])
   FROM models, photos WHERE id = 3;
+SELECT is(face_project_agg(model, photo ORDER BY id),
+          array_agg(face_project(model, photo) ORDER BY id))
+  FROM models, photos;
 SELECT is(face_reconstruct(model, '[-10,3]'), face_image(pgm(2, 2, '{90,103,7,7}'))) FROM models;
 SELECT is(eigenface_image(model, 0), face_image(pgm(2, 2, '{100,100,7,7}')), 'the mean face')
   FROM models;

@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ from harness.images import decode, encode, faces, pgm
 from PIL import Image
 
 SOLVERS = ["jacobi", "divide_and_conquer", "subspace"]
+COLUMN = "SELECT face_project_agg(model, photo ORDER BY id)::text FROM models, photos"
 
 
 def value(db, query, *parameters):
@@ -167,14 +169,14 @@ def test_batches_equal_single_images_to_the_bit(db, device, count, width, height
         db.execute(f"SET facevec.device = {setting}")
         assert value(db, batch) == value(db, singles)
         assert value(db, "SELECT face_project(model, '{}'::bytea[]) FROM models") == "{}"
+        assert value(db, COLUMN) == value(db, singles)
 
 
-def test_files_that_the_trainer_decodes_give_the_same_model(on_device):
+def test_compressed_files_give_the_model_of_their_pixels(on_device):
     db = on_device
     images = faces(np.random.default_rng(6), 300, 40, 50)
     kinds = itertools.cycle(["JPEG", "PNG", "BMP"])
     files = [encode(image, kind) for image, kind in zip(images, kinds, strict=False)]
-    # So few bytes that it stays a file, and so many pixels that the trainer hands it back.
     vast = encode(Image.new("1", (3000, 3000)), "PNG")
 
     def model(files, arguments):
@@ -186,6 +188,141 @@ def test_files_that_the_trainer_decodes_give_the_same_model(on_device):
         assert model(given, arguments) == model(plain, arguments)
     with pytest.raises(psycopg.DataError, match="cut off"):
         model([*files, files[0][:-50], *files], "4")
+
+
+@pytest.fixture
+def launched(db):
+    """Makes any work worth parallel workers, and lists how many each wave has had."""
+    if os.cpu_count() < 2:
+        pytest.skip("this host has one core")
+    counts = []
+
+    def note(notice):
+        if notice.message_primary.endswith("parallel workers"):
+            counts.append(int(notice.message_primary.split()[-3]))
+
+    db.add_notice_handler(note)
+    db.execute("SET parallel_setup_cost = 0; SET client_min_messages = debug1")
+    db.execute("SET min_parallel_table_scan_size = '1GB'")
+    return counts
+
+
+def mixed_files(count):
+    """In the row and out of it, small and large, plain and compressed, and NULL."""
+    rng = np.random.default_rng(7)
+    kinds = itertools.cycle([(24, "JPEG"), (60, "PPM"), (70, "PNG"), (130, "BMP"), (0, None)])
+    return [
+        kind and encode(rng.integers(0, 256, (side, side), np.uint8), kind)
+        for side, kind in itertools.islice(kinds, count)
+    ]
+
+
+def test_workers_change_no_bit(db, device, launched):
+    store(db, mixed_files(400))
+    db.execute(f"SET facevec.device = {device}")
+    results = set()
+    for most in (0, 2):
+        db.execute(f"SET max_parallel_workers_per_gather = {most}")
+        for setting in (device, "off"):
+            train(db, "5, 40, 40")
+            db.execute(f"SET facevec.device = {setting}")
+            results.add((value(db, "SELECT md5(model) FROM models"), value(db, COLUMN)))
+            db.execute(f"SET facevec.device = {device}")
+        assert len(launched) == (6 if most else 0)  # shrinking, sending and projecting, twice
+    assert min(launched) > 0
+    assert len(results) == 1
+
+
+def test_workers_read_new_rows_and_leave_temporary_ones(db, launched):
+    store(db, mixed_files(100))
+    model = "SELECT md5(eigenfaces(photo, 3, 40, 40)) FROM {}"
+    expected = value(db, model.format("photos"))
+    for kind, waves in (("", 2), ("TEMP", 0)):
+        launched.clear()
+        with db.transaction(force_rollback=True):
+            db.execute(f"CREATE {kind} TABLE copied AS TABLE photos")
+            assert value(db, model.format("copied")) == expected
+        assert len(launched) == waves
+
+
+def test_more_photos_than_one_wave_holds(db, launched):
+    images = np.random.default_rng(8).integers(0, 256, (40, 700, 700), np.uint8)
+    store(db, map(pgm, images))
+    train(db, "3, 20, 20")
+    expected = value(db, "SELECT md5(model) FROM models"), value(db, COLUMN)
+    launched.clear()
+    train(db, "3, 20, 20", "(SELECT photo || '' photo FROM photos) computed")
+    assert len(launched) >= 3
+    column = COLUMN.replace("photo ORDER", "photo || '' ORDER")
+    assert (value(db, "SELECT md5(model) FROM models"), value(db, column)) == expected
+
+
+def test_a_bad_file_among_many_is_named_and_the_next_job_runs(db, launched):
+    files = mixed_files(300)
+    store(db, files)
+    train(db, "3, 40, 40")
+    db.execute("UPDATE photos SET photo = substr(photo, 1, 3000) WHERE id = 298")
+    for setting in ("cpu", "off"):
+        db.execute(f"SET facevec.device = {setting}")
+        for query in (COLUMN, "SELECT eigenfaces(photo, 3, 40, 40) FROM photos"):
+            with pytest.raises(psycopg.DataError, match=r"(?s)cut off.*image \d+ of the aggregate"):
+                db.execute(query)
+    train(db, "3, 40, 40", "photos WHERE id < 50")
+
+
+def test_sessions_with_workers_do_not_mix_their_images(cluster, db):
+    store(db, mixed_files(300))
+
+    def models(first):
+        with cluster.connect(db.info.dbname) as session:
+            session.execute("SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = '1GB'")
+            query = "SELECT md5(eigenfaces(photo, 3, 40, 40)) FROM photos WHERE id > %s"
+            return {value(session, query, first) for _ in range(3)}
+
+    alone = [models(first) for first in range(3)]
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(models, range(3))) == alone
+    assert [len(each) for each in alone] == [1, 1, 1]
+
+
+def test_the_projecting_aggregate_in_groups_and_windows(db):
+    store_faces(db, 12, 50, 50)
+    train(db, "3")
+    for over, group in (("", "GROUP BY id % 3"), ("OVER (ORDER BY id ROWS 2 PRECEDING)", "")):
+        same = f"""SELECT face_project_agg(model, photo) {over}
+                          = array_agg(face_project(model, photo)) {over}
+                     FROM models, photos {group}"""
+        assert {row[0] for row in db.execute(same)} == {True}
+    assert value(db, f"{COLUMN} WHERE false") is None
+    db.execute("INSERT INTO models TABLE models")
+    assert value(db, "SELECT cardinality(face_project_agg(model, photo)) FROM models, photos") == 24
+    db.execute("INSERT INTO models SELECT eigenfaces(photo, 2) FROM photos")
+    with pytest.raises(psycopg.DataError, match="differ from row to row"):
+        db.execute(COLUMN)
+    with pytest.raises(psycopg.DataError, match="may be NULL"):
+        db.execute("SELECT face_project_agg(NULL, photo) FROM photos")
+
+
+def test_the_last_training_is_only_the_roles_own(db):
+    store_faces(db, 9, 4, 4)
+    role = f"{db.info.dbname}_app"
+    db.execute(
+        f"""CREATE ROLE {role};
+            CREATE TABLE own AS SELECT * FROM photos WHERE id < 5; GRANT SELECT ON own TO {role};
+            CREATE FUNCTION retrain() RETURNS boolean SECURITY DEFINER
+                RETURN (SELECT eigenfaces(photo, 2) IS NOT NULL FROM photos)"""
+    )
+    images = "SELECT images FROM facevec_last_training()"
+    train(db, "2")
+    db.execute(f"SET ROLE {role}")
+    assert value(db, images) is None
+    assert value(db, "SELECT retrain()")
+    assert value(db, images) is None
+    db.execute("SELECT eigenfaces(photo, 2) FROM own")
+    own = db.execute("SELECT * FROM facevec_last_training()").fetchall()
+    assert value(db, "SELECT retrain()")
+    assert db.execute("SELECT * FROM facevec_last_training()").fetchall() == own
+    assert value(db, images) == 4
 
 
 def test_pictures(db):
@@ -208,7 +345,7 @@ def test_pictures(db):
 def test_unequal_sizes_are_named_or_resized(db):
     rng = np.random.default_rng(4)
     store(db, [*map(pgm, faces(rng, 5, 20, 30)), encode(faces(rng, 1, 25, 31)[0], "PNG")])
-    with pytest.raises(psycopg.DataError, match="20 x 30 and 25 x 31"):
+    with pytest.raises(psycopg.DataError, match="25 x 31, but the model is for 20 x 30"):
         train(db, "3")
     train(db, "3", "photos WHERE id < 6")
     with pytest.raises(psycopg.DataError, match="25 x 31, but the model is for 20 x 30"):
@@ -270,6 +407,19 @@ def test_a_model_survives_dump_and_restore(cluster, db):
     with db.cursor().copy("COPY models FROM STDIN (FORMAT binary)") as copy:
         copy.write(saved)
     np.testing.assert_array_equal(projections(db), before)
+
+
+def test_a_models_text_may_be_wrapped_in_lines(db):
+    store_faces(db, 30, 200, 150)
+    train(db, "20")
+    text = value(db, "SELECT model::text FROM models")
+    same = "SELECT md5(%s::text::eigenmodel) = md5(model) FROM models"
+    for width in (64, 76):
+        lines = [text[at : at + width] for at in range(0, len(text), width)]
+        assert value(db, same, "\n".join(lines))
+    for damaged in (text[:-1], text[:99] + "g" + text[100:]):
+        with pytest.raises(psycopg.DataError, match="pairs of hexadecimal digits"):
+            db.execute(same, [damaged])
 
 
 def crc32c(data):
@@ -372,8 +522,9 @@ def test_memory_limits(device):
         store_faces(db, 200, 20, 20)
         with pytest.raises(psycopg.errors.OutOfMemory, match=f"{device}_memory_limit allows"):
             train(db, "2, 200, 200")
+        photo = "'P5 300 300 255 ' || convert_to(repeat('x', 90000 + i), 'UTF8') photo"
         with pytest.raises(psycopg.errors.OutOfMemory, match="holds 139 images"):
-            train(db, "2, 300, 300")
+            train(db, "2", f"(SELECT {photo} FROM generate_series(1, 200) i) made")
         db.execute("SET facevec.device = auto")
         train(db, "2, 100, 80")
         assert value(db, "SELECT device FROM facevec_last_training()") == "cpu"

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psycopg
 import pytest
+from harness.cluster import Cluster
 from harness.images import decode, encode, pgm, photo
 from PIL import Image, ImageOps
 
@@ -53,12 +54,29 @@ def bmp(width, height, depth, compression, table, pixels):
     return struct.pack("<2sI4xI", b"BM", start + len(pixels), start) + header + table + pixels
 
 
+def chunk(name, data):
+    return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+
 def png(width, height, *chunks, colour_type=0):
     header = (b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0))
     return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-        for name, data in (header, *chunks, (b"IEND", b""))
+        chunk(*each) for each in (header, *chunks, (b"IEND", b""))
     )
+
+
+def with_app1(jpeg, *segments):
+    made = b"".join(b"\xff\xe1" + struct.pack(">H", len(each) + 2) + each for each in segments)
+    return jpeg[:2] + made + jpeg[2:]
+
+
+def xmp(orientation):
+    return b'<rdf:Description tiff:OrientationX="2" tiff:Orientation="%d"/>' % orientation
+
+
+def raw_profile(exif):
+    lines = (exif[at : at + 8].hex() for at in range(0, len(exif), 8))
+    return f"\nexif\n{len(exif):8}\n".encode() + "\n".join(lines).encode()
 
 
 GREYS = b"".join(bytes([value] * 4) for value in (10, 20, 30))
@@ -83,6 +101,16 @@ def samples():
         "progressive.JPEG": encode(image, "JPEG", progressive=True, subsampling=0),
         "turned.JPEG": encode(image, "JPEG", exif=oriented(6), restart_marker_rows=1),
         "turned.PNG": encode(image, "PNG", exif=oriented(5, ">")),
+        "xmp.JPEG": with_app1(
+            encode(image, "JPEG", xmp=xmp(8)), b"Exif\0\0II*\0", b"Exif\0\0" + bytes(4)
+        ),
+        "profile.PNG": png(
+            2,
+            1,
+            (b"tEXt", b"Raw profile type exif\0" + raw_profile(oriented(6).tobytes())),
+            (b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(xmp(2))),
+            (b"IDAT", zlib.compress(b"\0ab")),
+        ),
         "deep.PNG": encode(Image.fromarray(deep), "PNG"),
         "deep.PPM": b"P5 11 9 65535\n" + deep.astype(">u2").tobytes(),
         "plain-grey.PPM": b"P2\r\n# made by hand\r\n6 6\r\n100\r\n" + text + b"\r\n",
@@ -99,7 +127,7 @@ def test_every_format_gives_pillows_grey(db, samples):
 
 
 @pytest.mark.parametrize(("colour_type", "channels"), [(0, 1), (4, 2), (2, 3), (6, 4)])
-def test_png_filters_with_and_without_the_shortcut(db, colour_type, channels):
+def test_png_filters(db, colour_type, channels):
     rng = np.random.default_rng(channels)
     orientation = (b"eXIf", oriented(6).tobytes()[6:])
     for width, spread in ((1, 256), (7, 3), (33, 256)):
@@ -111,10 +139,114 @@ def test_png_filters_with_and_without_the_shortcut(db, colour_type, channels):
             file = png(width, 60, *chunks, colour_type=colour_type)
             np.testing.assert_array_equal(grey(db, file), pillow_grey(file))
         rows[-1, 0] = 5
-        for damaged in (rows, rows[:-1]):
-            chunk = (b"IDAT", zlib.compress(damaged.tobytes()))
-            with pytest.raises(psycopg.DataError, match="corrupt"):
-                grey(db, png(width, 60, chunk, colour_type=colour_type))
+        with pytest.raises(psycopg.DataError, match="corrupt"):
+            grey(db, png(width, 60, (b"IDAT", zlib.compress(rows)), colour_type=colour_type))
+
+
+def test_phone_and_editor_photos(db, data_folder):
+    lines = (data_folder / "photos/right_phash.txt").read_text().splitlines()
+    assert len(lines) == 11
+    for name, expected in map(str.split, lines):
+        if name.endswith(".webp"):
+            continue
+        file = (data_folder / "photos" / name).read_bytes()
+        assert db.execute("SELECT face_phash(%b)", [file]).fetchone()[0] == expected, name
+
+
+@pytest.mark.parametrize("orientation", [3, 6, 7])
+def test_orientation_is_found_wherever_pillow_finds_it(db, samples, orientation):
+    exif = oriented(orientation).tobytes()
+    prefix, tiff = exif[:6], exif[6:]
+    without_tag = Image.Exif()
+    without_tag[0x010F] = "maker"
+    in_jpeg = b"http://ns.adobe.com/xap/1.0/\0"
+    jpegs = [
+        [prefix + exif],
+        [exif[:20], prefix + exif[20:30], prefix + exif[30:]],
+        [in_jpeg + xmp(orientation)],
+        [in_jpeg + b"<tiff:Orientation>%d</tiff:Orientation>" % orientation],
+        [in_jpeg + xmp(2), exif],
+        [without_tag.tobytes(), in_jpeg + xmp(orientation)],
+    ]
+    profile, in_png = b"Raw profile type exif\0", b"XML:com.adobe.xmp\0"
+    pngs = [
+        [(b"eXIf", exif)],
+        [(b"tEXt", b"exif\0" + tiff)],
+        [(b"tEXt", profile + raw_profile(exif))],
+        [(b"zTXt", profile + b"\0" + zlib.compress(raw_profile(tiff)))],
+        [(b"tEXt", in_png + xmp(orientation))],
+        [(b"iTXt", in_png + b"\0\0en\0\0" + xmp(orientation))],
+        [(b"iTXt", in_png + b"\1\0\0\0" + zlib.compress(xmp(orientation)))],
+        [(b"eXIf", tiff), (b"tEXt", in_png + xmp(2)), (b"tEXt", profile + raw_profile(b"II"))],
+    ]
+    pixels = (b"IDAT", zlib.compress(b"\0abc\0def"))
+    files = [with_app1(samples["RGB.JPEG"], *segments) for segments in jpegs]
+    files += [png(3, 2, *order) for each in pngs for order in ([*each, pixels], [pixels, *each])]
+    for number, file in enumerate(files):
+        assert Image.open(io.BytesIO(file)).getexif()[0x0112] == orientation, number
+        np.testing.assert_array_equal(grey(db, file), pillow_grey(file), number)
+
+
+def test_flawed_pngs_that_pillow_opens(db):
+    rows = b"\0\1\2\3\0\4\5\6\0\7\10\11"
+    stream = zlib.compress(rows)
+    pixels = (b"IDAT", stream)
+    plain = png(3, 3, pixels)
+    far = bytes([0, *range(255)] + [0, *range(255, 0, -1)]) * 3
+    files = [
+        *(plain[:-count] for count in range(1, 21)),  # up to zlib's checksum
+        plain[:-12] + bytes(13),
+        plain[:-13] + b"?" + plain[-12:],
+        plain[:8] + chunk(b"tEXt", b"early\0") + plain[8:],
+        plain[:8] + chunk(b"IHDR", plain[16:26] + b"\1\0\0longer") + plain[33:],
+        png(3, 3, (b"IDAT", stream[:-4])),
+        png(3, 3, (b"IDAT", stream + b"more"), (b"IDAT", b"and more")),
+        png(3, 3, (b"IDAT", zlib.compress(rows * 2))),
+        png(3, 3, (b"IDAT", zlib.compress(rows[:8]))),
+        png(3, 3, (b"IDAT", b""), pixels, (b"tEXt", b"between\0"), pixels),
+        png(3, 3, (b"NEWS", b"critical"), (b"tRNS", b"too long"), (b"PLTE", b"x"), pixels),
+        png(3, 3, (b"prVt", bytes(9_000_000)), pixels),
+        png(3, 3, pixels, colour_type=3),
+        png(3, 3, (b"PLTE", bytes(range(50, 60))), pixels, colour_type=3),
+        png(255, 6, (b"IDAT", b"\x08\x1d" + zlib.compress(far)[2:])),
+        png(70_000, 1, (b"IDAT", zlib.compress(b"\1" * 70_001))),
+    ]
+    for number, file in enumerate(files):
+        np.testing.assert_array_equal(grey(db, file), pillow_grey(file), number)
+
+
+def test_jpegs_with_damaged_data_are_read_as_pillow_reads_them(db, samples):
+    jpeg, progressive = samples["RGB.JPEG"], samples["progressive.JPEG"]
+    last_scan = progressive.rindex(b"\xff\xda")
+    files = [
+        jpeg[:-100] + b"\xff\xd9",
+        jpeg[:-200] + bytes(9) + jpeg[-191:],
+        samples["turned.JPEG"].replace(b"\xff\xd0", b"\xff\xd1"),
+        progressive[:-2] + progressive[last_scan:-2] * 200 + b"\xff\xd9",
+    ]
+    for number, file in enumerate(files):
+        np.testing.assert_array_equal(grey(db, file), pillow_grey(file), number)
+
+
+def test_a_jpeg_may_lack_its_end_marker_and_no_more(db, samples):
+    for name in ("RGB.JPEG", "progressive.JPEG", "turned.JPEG"):
+        file = samples[name]
+        for missing in (1, 2):
+            np.testing.assert_array_equal(grey(db, file[:-missing]), pillow_grey(file), name)
+        markers = [at for at in range(2, len(file) - 2) if file[at] == 0xFF and file[at + 1]]
+        for length in (at + more for at in markers for more in (0, 1, 2, 3)):
+            with pytest.raises(psycopg.DataError, match="is cut off"):
+                grey(db, file[:length])
+
+
+def test_a_small_file_cannot_take_more_than_the_memory_limit(samples):
+    file = samples["progressive.JPEG"]
+    size_at = file.index(b"\xff\xc2") + 5
+    vast = file[:size_at] + struct.pack(">HH", 15000, 15000) + file[size_at + 4 :]
+    with Cluster({"facevec.cpu_memory_limit": "500MB"}) as cluster, cluster.connect() as db:
+        db.execute("CREATE EXTENSION facevec")
+        with pytest.raises(psycopg.errors.ProgramLimitExceeded, match="takes 1287 MB"):
+            grey(db, vast)
 
 
 def test_run_lengths_may_skip_pixels_and_overrun_a_row(db):
@@ -207,7 +339,8 @@ def test_arrays_equal_single_images_on_any_device(db, device, name):
 def test_a_file_that_is_cut_off_anywhere_is_refused(db, samples):
     for name in ("RGB.JPEG", "progressive.JPEG", "turned.PNG", "RGB.BMP", "L.PPM", "deep.PPM"):
         file = samples[name]
-        for length in [0, *range(4, 60, 5), *range(60, len(file) - 3, 97), len(file) - 3]:
+        end = len(file) - (24 if name.endswith("PNG") else 3)  # past it, no pixel is lost
+        for length in [0, *range(4, 60, 5), *range(60, end, 97), end]:
             with pytest.raises(psycopg.errors.InvalidBinaryRepresentation, match="is cut off"):
                 grey(db, file[:length])
 
@@ -223,7 +356,10 @@ def test_errors_name_the_cause(db, samples):
         (b"/9j/4AAQ", "0A000", "base64"),
         (b"photo.jpg", "0A000", "no known image format"),
         (bmp(1, 1, 24, 4, b"", b"0000"), "0A000", "compression method 4"),
-        (jpeg[:-100] + b"\xff\xd9", "22P03", "premature end"),
+        (jpeg[:2] + b"\xff\xd9", "22P03", "JPEG decoding failed"),
+        (samples["L.PNG"].replace(b"\r\n", b"\n"), "22P03", "transfer as text"),
+        (samples["L.PNG"].replace(b"IHDR\0", b"IHDR\1"), "22P03", "IHDR chunk is damaged"),
+        (png(1, 2, (b"IDAT", zlib.compress(b"\0a\0b")[:5])), "22P03", "Not enough compressed"),
         (bytes(flipped), "22P03", "PNG decoding failed"),
         (b"P5 0 4 255 ", "22P03", "0 x 4"),
         (b"P2 1 1 9 10", "22P03", "above its maximum"),
@@ -246,10 +382,10 @@ def test_errors_name_the_cause(db, samples):
 
 def test_decoding_can_be_cancelled(db):
     side = 15000
-    file = png(side, side, (b"IDAT", zlib.compress((b"\4" + bytes(side)) * (side - 1), 1)))
+    file = png(side, side, (b"IDAT", zlib.compress((b"\4" + bytes(side)) * side, 1)[:-999]))
     db.execute("CREATE TABLE large AS SELECT %b AS photo", [file])
     db.execute("SET statement_timeout = 20")
-    # A decoder that ran on would raise another error, at the missing last row.
+    # A decoder that ran on would raise another error, at the missing last rows.
     with pytest.raises(psycopg.errors.QueryCanceled):
         db.execute("SELECT face_ahash(photo) FROM large")
 
@@ -261,9 +397,10 @@ def test_mutated_files_under_sanitizers(samples, tmp_path):
     seeds = sorted(tmp_path.iterdir())
     sources = [*ROOT.glob("src/common/pixels/*.c"), ROOT / "test/unit/fuzz_decoders.c"]
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags += ["-D_GNU_SOURCE", f"-I{ROOT}/src"]
     fuzzer = tmp_path / "fuzzer"
     libraries = ["-ljpeg", "-lpng", "-lz", "-lm"]
-    subprocess.run(["cc", *flags, f"-I{ROOT}/src", *sources, *libraries, "-o", fuzzer], check=True)
+    subprocess.run(["cc", *flags, *sources, *libraries, "-o", fuzzer], check=True)
     done = subprocess.run([fuzzer, str(rounds), *seeds], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert 0.1 < int(done.stdout) / (rounds * len(seeds)) < 0.9

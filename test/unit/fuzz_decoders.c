@@ -49,6 +49,13 @@ host_alloc(size_t bytes)
 }
 
 void
+host_check_memory(size_t bytes)
+{
+	if (bytes > 8 * MAX_ALLOCATION)
+		longjmp(failure, 1);
+}
+
+void
 host_poll(void)
 {
 	if (++polls > MAX_POLLS)

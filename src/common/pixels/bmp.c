@@ -53,7 +53,7 @@ number_at(Bytes file, size_t at, int bytes)
 }
 
 static void
-check_layout(int depth, uint32_t compression)
+check_encoding(int depth, uint32_t compression)
 {
 	bool masked = depth == 16 || depth == 32;
 	bool known = false;
@@ -119,7 +119,7 @@ read_header(Bytes file)
 	bitmap.height = height;
 	bitmap.depth = number_at(file, core ? 24 : 28, 2);
 	bitmap.compression = core ? PLAIN : number_at(file, 30, 4);
-	check_layout(bitmap.depth, bitmap.compression);
+	check_encoding(bitmap.depth, bitmap.compression);
 
 	if (bitmap.depth <= 8)
 		header_end =
@@ -168,7 +168,7 @@ read_rows(const Bitmap *bitmap)
 
 		host_poll();
 		if (bitmap->depth == 24)
-			grey_from_colour(grey, from, bitmap->width, LAYOUT_BGR);
+			grey_from_colour(grey, from, bitmap->width, ORDER_BGR);
 		else
 			for (int x = 0; x < bitmap->width; x++)
 				grey[x] = bitmap->depth <= 8 ? indexed_pixel(bitmap, from, x)

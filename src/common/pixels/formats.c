@@ -85,70 +85,35 @@ check_image_size(int64_t width, int64_t height)
 		          (long long) width, (long long) height, MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE);
 }
 
-#define TIFF_HEADER_BYTES 8
-#define TIFF_ENTRY_BYTES 12
-#define TIFF_TYPE_LONG 4
-#define TIFF_TAG_ORIENTATION 0x0112
-
-Orientation
-exif_orientation(Bytes tiff)
+static inline uint32_t
+darkened(uint32_t colour, uint32_t inverted_black)
 {
-	static const Orientation by_value[] = {
-		[2] = {.flip_x = true},
-		[3] = {.flip_x = true, .flip_y = true},
-		[4] = {.flip_y = true},
-		[5] = {.transpose = true},
-		[6] = {.flip_y = true, .transpose = true},
-		[7] = {.flip_x = true, .flip_y = true, .transpose = true},
-		[8] = {.flip_x = true, .transpose = true},
-	};
-
-	if (tiff.size < TIFF_HEADER_BYTES)
-		return by_value[0];
-
-	bool big_endian = tiff.data[0] == 'M';
-	size_t at = read_unsigned(tiff.data + 4, 4, big_endian);
-
-	if (at + 2 > tiff.size)
-		return by_value[0];
-
-	uint32_t entries = read_unsigned(tiff.data + at, 2, big_endian);
-
-	for (at += 2; entries > 0 && at + TIFF_ENTRY_BYTES <= tiff.size; at += TIFF_ENTRY_BYTES)
-	{
-		const uint8_t *entry = tiff.data + at;
-
-		if (read_unsigned(entry, 2, big_endian) == TIFF_TAG_ORIENTATION)
-		{
-			int bytes = read_unsigned(entry + 2, 2, big_endian) == TIFF_TYPE_LONG ? 4 : 2;
-			uint32_t value = read_unsigned(entry + 8, bytes, big_endian);
-
-			return by_value[value < sizeof by_value / sizeof *by_value ? value : 0];
-		}
-		entries--;
-	}
-	return by_value[0];
+	return (colour * inverted_black + UINT8_MAX / 2) / UINT8_MAX;
 }
 
 VECTORIZED static void
-convert_row(uint8_t *restrict grey, const void *restrict colours, int width, Layout layout)
+convert_row(uint8_t *restrict grey, const void *restrict colours, int width, ChannelOrder order)
 {
 	const uint8_t *bytes = colours;
 	const uint32_t *words = colours;
 
-	if (layout == LAYOUT_RGB)
+	if (order == ORDER_RGB)
 		for (int x = 0; x < width; x++, bytes += 3)
 			grey[x] = luma(bytes[0], bytes[1], bytes[2]);
-	else if (layout == LAYOUT_BGR)
+	else if (order == ORDER_BGR)
 		for (int x = 0; x < width; x++, bytes += 3)
 			grey[x] = luma(bytes[2], bytes[1], bytes[0]);
+	else if (order == ORDER_INVERTED_CMYK)
+		for (int x = 0; x < width; x++, bytes += 4)
+			grey[x] = luma(darkened(bytes[0], bytes[3]), darkened(bytes[1], bytes[3]),
+			               darkened(bytes[2], bytes[3]));
 	else
 		for (int x = 0; x < width; x++)
 			grey[x] = luma(words[x] & 0xff, words[x] >> 8 & 0xff, words[x] >> 16 & 0xff);
 }
 
 void
-grey_from_colour(uint8_t *grey, const void *colours, int width, Layout layout)
+grey_from_colour(uint8_t *grey, const void *colours, int width, ChannelOrder order)
 {
-	convert_row(grey, colours, width, layout);
+	convert_row(grey, colours, width, order);
 }

@@ -22,6 +22,9 @@ typedef enum ImageFault
 /* Never NULL, and not zeroed. */
 extern void *host_alloc(size_t bytes);
 
+/* Fails if one image may not take this much, besides its grey pixels. */
+extern void host_check_memory(size_t bytes);
+
 /* The call runs before the memory of host_alloc is freed. */
 extern void host_defer(void (*call)(void *), void *argument);
 

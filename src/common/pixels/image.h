@@ -8,7 +8,8 @@
 
 /* A 200-megapixel phone takes 16,320 x 12,240. */
 #define MAX_IMAGE_PIXELS 250000000
-#define MAX_IMAGE_SIDE 65535
+/* Resampling takes 56 bytes for each pixel of a side. */
+#define MAX_IMAGE_SIDE 1000000
 
 /* What makes stored pixels upright: the flips first, then the transposition. */
 typedef struct Orientation

@@ -7,10 +7,14 @@
 #include <jerror.h>
 
 #include "common/pixels/formats.h"
+#include "common/pixels/orientation.h"
 
-/* Each scan walks the whole image, and an empty one takes a few bytes. Real files have ten. */
-#define MAX_SCANS 100
-#define EXIF_PREFIX "Exif\0"
+/*
+ * Each scan walks the whole image, and an empty one takes a few bytes. Real files have ten. The
+ * largest image may have this many, and a smaller one as many as take the same time.
+ */
+#define SCANS_OF_LARGEST 100
+#define XMP_PREFIX "http://ns.adobe.com/xap/1.0/"
 /* The library gets the file in pieces, so that no stretch of it is read without a poll. */
 #define PIECE_BYTES (1 << 20)
 
@@ -21,9 +25,17 @@ typedef struct Decoder
 	struct jpeg_progress_mgr progress;
 	struct jpeg_source_mgr source;
 	Bytes unread;
-	bool has_exif;
-	Orientation orientation;
+	bool past_end; /* the library has been given an end marker that the file lacks */
+	Bytes exif;
+	uint8_t *joined_exif; /* once there is a second segment */
+	Bytes xmp;
 } Decoder;
+
+static _Noreturn void
+fail_cut_off(void)
+{
+	host_fail(IMAGE_CUT_OFF, "The JPEG file ends before its image does");
+}
 
 static void
 on_error(j_common_ptr jpeg)
@@ -31,6 +43,8 @@ on_error(j_common_ptr jpeg)
 	char text[JMSG_LENGTH_MAX];
 	ImageFault fault = IMAGE_CORRUPT;
 
+	if (((Decoder *) jpeg)->past_end)
+		fail_cut_off();
 	switch (jpeg->err->msg_code)
 	{
 		case JERR_BAD_PRECISION:
@@ -51,52 +65,63 @@ on_error(j_common_ptr jpeg)
 	host_fail(fault, "JPEG decoding failed: %s", text);
 }
 
-/* After these warnings the library invents pixels. The others are quirks that cameras have. */
+/*
+ * The library fills in for damaged data with a warning, which Pillow ignores too. Past the end of
+ * the file, a warning means that more than the end marker is missing.
+ */
 static void
 on_message(j_common_ptr jpeg, int level)
 {
-	int code = jpeg->err->msg_code;
-
-	if (level < 0 && (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
-	                  code == JWRN_MUST_RESYNC || code == JWRN_ARITH_BAD_CODE))
-		on_error(jpeg);
+	if (level < 0 && ((Decoder *) jpeg)->past_end)
+		fail_cut_off();
 }
 
 static void
-on_progress(j_common_ptr jpeg)
+on_progress(j_common_ptr common)
 {
+	j_decompress_ptr jpeg = (j_decompress_ptr) common;
+	int64_t pixels = (int64_t) jpeg->image_width * jpeg->image_height;
+
 	host_poll();
-	if (((j_decompress_ptr) jpeg)->input_scan_number > MAX_SCANS)
-		host_fail(IMAGE_TOO_LARGE, "The JPEG file has more than %d scans", MAX_SCANS);
+	if (jpeg->input_scan_number * pixels > (int64_t) SCANS_OF_LARGEST * MAX_IMAGE_PIXELS)
+		host_fail(IMAGE_TOO_LARGE, "The JPEG file has more than %d scans, too many for its size",
+		          jpeg->input_scan_number - 1);
 }
 
 static boolean
 next_piece(j_decompress_ptr jpeg)
 {
-	Bytes *unread = &((Decoder *) jpeg)->unread;
-	size_t size = unread->size < PIECE_BYTES ? unread->size : PIECE_BYTES;
+	static const uint8_t end_marker[] = {0xff, JPEG_EOI};
+	Decoder *decoder = (Decoder *) jpeg;
+	Bytes piece = {decoder->unread.data, MIN(decoder->unread.size, PIECE_BYTES)};
 
 	host_poll();
-	if (size == 0)
-		host_fail(IMAGE_CUT_OFF, "The JPEG file ends before its image does");
-	jpeg->src->next_input_byte = unread->data;
-	jpeg->src->bytes_in_buffer = size;
-	*unread = (Bytes){unread->data + size, unread->size - size};
+	decoder->unread = bytes_after(decoder->unread, piece.size);
+	if (piece.size == 0)
+	{
+		/* Arithmetic decoding gives no warning if its data ends early. */
+		if (decoder->past_end || jpeg->input_scan_number == 0 || jpeg->arith_code)
+			fail_cut_off();
+		decoder->past_end = true;
+		piece = (Bytes){end_marker, sizeof end_marker};
+	}
+	jpeg->src->next_input_byte = piece.data;
+	jpeg->src->bytes_in_buffer = piece.size;
 	return TRUE;
 }
 
 static void
 skip_bytes(j_decompress_ptr jpeg, long count)
 {
-	size_t left = count > 0 ? count : 0;
+	Decoder *decoder = (Decoder *) jpeg;
+	size_t buffered = MIN((size_t) MAX(count, 0), jpeg->src->bytes_in_buffer);
+	size_t further = MAX(count, 0) - buffered;
 
-	while (left > jpeg->src->bytes_in_buffer)
-	{
-		left -= jpeg->src->bytes_in_buffer;
-		next_piece(jpeg);
-	}
-	jpeg->src->next_input_byte += left;
-	jpeg->src->bytes_in_buffer -= left;
+	if (decoder->past_end || further > decoder->unread.size)
+		fail_cut_off();
+	decoder->unread = bytes_after(decoder->unread, further);
+	jpeg->src->next_input_byte += buffered + further;
+	jpeg->src->bytes_in_buffer -= buffered;
 }
 
 static void
@@ -105,25 +130,41 @@ do_nothing(j_decompress_ptr jpeg)
 	(void) jpeg;
 }
 
+/* An EXIF block that is too long for one segment goes on in the next. */
+static void
+add_exif(Decoder *decoder, Bytes part)
+{
+	size_t size = decoder->exif.size;
+	size_t rest_of_file = decoder->source.bytes_in_buffer + decoder->unread.size;
+
+	if (size == 0)
+	{
+		decoder->exif = part;
+		return;
+	}
+	if (!decoder->joined_exif)
+		decoder->joined_exif =
+			memcpy(host_alloc(size + part.size + rest_of_file), decoder->exif.data, size);
+	memcpy(decoder->joined_exif + size, part.data, part.size);
+	decoder->exif = (Bytes){decoder->joined_exif, size + part.size};
+}
+
 /* Reads an APP1 segment in place: the pieces are parts of one buffer. */
 static boolean
 on_app1(j_decompress_ptr jpeg)
 {
-	const uint8_t *segment = jpeg->src->next_input_byte;
+	const uint8_t *length = jpeg->src->next_input_byte;
 	Decoder *decoder = (Decoder *) jpeg;
 
 	skip_bytes(jpeg, 2);
 
-	long size = (long) read_unsigned(segment, 2, true) - 2;
+	Bytes segment = {length + 2, MAX(read_unsigned(length, 2, true), 2) - 2};
 
-	skip_bytes(jpeg, size);
-	if (!decoder->has_exif && size >= (long) sizeof EXIF_PREFIX &&
-	    memcmp(segment + 2, EXIF_PREFIX, sizeof EXIF_PREFIX) == 0)
-	{
-		decoder->orientation =
-			exif_orientation((Bytes){segment + 2 + sizeof EXIF_PREFIX, size - sizeof EXIF_PREFIX});
-		decoder->has_exif = true;
-	}
+	skip_bytes(jpeg, segment.size);
+	if (skip_prefix(&segment, EXIF_PREFIX, sizeof EXIF_PREFIX))
+		add_exif(decoder, segment);
+	else if (skip_prefix(&segment, XMP_PREFIX, sizeof XMP_PREFIX))
+		decoder->xmp = segment;
 	return TRUE;
 }
 
@@ -158,18 +199,30 @@ open_decoder(Bytes file)
 	return &decoder->jpeg;
 }
 
-/* Inks are stored inverted, as Adobe's programs write them. */
-static void
-grey_from_cmyk(uint8_t *grey, const uint8_t *cmyk, int width)
+/* A file of several scans is held whole, as coefficients, until its last scan is read. */
+static size_t
+coefficient_bytes(j_decompress_ptr jpeg)
 {
-	for (int x = 0; x < width; x++, cmyk += 4)
-	{
-		uint32_t rgb[3];
+	size_t blocks = 0;
 
-		for (int i = 0; i < 3; i++)
-			rgb[i] = (cmyk[i] * cmyk[3] + 127) / 255;
-		grey[x] = luma(rgb[0], rgb[1], rgb[2]);
+	for (int i = 0; jpeg_has_multiple_scans(jpeg) && i < jpeg->num_components; i++)
+		blocks += (size_t) jpeg->comp_info[i].width_in_blocks * jpeg->comp_info[i].height_in_blocks;
+	return blocks * sizeof(JBLOCK);
+}
+
+/* A file that is cut off between two scans causes no warning. */
+static bool
+has_all_scans(j_decompress_ptr jpeg)
+{
+	for (int i = 0; i < jpeg->num_components; i++)
+	{
+		if (!jpeg->comp_info[i].quant_table)
+			return false;
+		for (int term = 0; jpeg->coef_bits && term < DCTSIZE2; term++)
+			if (jpeg->coef_bits[i][term] != 0)
+				return false;
 	}
+	return true;
 }
 
 Image
@@ -179,6 +232,10 @@ decode_jpeg(Bytes file)
 
 	jpeg_read_header(jpeg, TRUE);
 	check_image_size(jpeg->image_width, jpeg->image_height);
+	host_check_memory(coefficient_bytes(jpeg));
+
+	const Decoder *decoder = (Decoder *) jpeg;
+	Orientation orientation = orientation_from_metadata(decoder->exif, decoder->xmp);
 
 	/* The file's own luma would be quicker, but differs from Pillow's where colours clip. */
 	if (jpeg->out_color_space != JCS_GRAYSCALE && jpeg->out_color_space != JCS_CMYK)
@@ -187,22 +244,21 @@ decode_jpeg(Bytes file)
 	int width = jpeg->image_width;
 	int height = jpeg->image_height;
 	uint8_t *pixels = host_alloc((size_t) width * height);
-	/* Misaligned on purpose: the library writes an aligned row past the cache, at half the speed.
-	 */
+	/* Misaligned, because the library writes an aligned row past the cache, at half the speed. */
 	uint32_t *colours = (uint32_t *) host_alloc((width + 1) * sizeof *colours) + 1;
 
-	/* The library's large buffers come last, so that a host can refuse the image before them. */
 	jpeg_start_decompress(jpeg);
+	if (decoder->past_end && !has_all_scans(jpeg))
+		fail_cut_off();
 	for (int y = 0; y < height; y++)
 	{
 		uint8_t *grey = pixels + (size_t) y * width;
 		JSAMPROW row = jpeg->out_color_space == JCS_GRAYSCALE ? grey : (JSAMPROW) colours;
 
 		jpeg_read_scanlines(jpeg, &row, 1);
-		if (jpeg->out_color_space == JCS_EXT_RGBX)
-			grey_from_colour(grey, colours, width, LAYOUT_RGBX);
-		else if (jpeg->out_color_space == JCS_CMYK)
-			grey_from_cmyk(grey, row, width);
+		if (jpeg->out_color_space != JCS_GRAYSCALE)
+			grey_from_colour(grey, colours, width,
+			                 jpeg->out_color_space == JCS_CMYK ? ORDER_INVERTED_CMYK : ORDER_RGBX);
 	}
-	return (Image){width, height, pixels, ((Decoder *) jpeg)->orientation};
+	return (Image){width, height, pixels, orientation};
 }

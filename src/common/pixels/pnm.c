@@ -119,7 +119,7 @@ decode_pnm(Bytes file)
 			samples[i] = next_sample(&reader);
 		if (channels == 3)
 			grey_from_colour(grey, bytes_are_samples ? raster + y * width * channels : samples,
-			                 width, LAYOUT_RGB);
+			                 width, ORDER_RGB);
 	}
 	return (Image){.width = width, .height = height, .pixels = pixels};
 }

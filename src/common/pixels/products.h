@@ -5,6 +5,7 @@
 #ifndef FACEVEC_COMMON_PIXELS_PRODUCTS_H
 #define FACEVEC_COMMON_PIXELS_PRODUCTS_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define MID_GREY 128
@@ -19,6 +20,12 @@ typedef struct Basis
 	int components;
 	int pixels;
 } Basis;
+
+static inline size_t
+basis_bytes(Basis basis)
+{
+	return sizeof *basis.weights * basis.components * basis.pixels;
+}
 
 /* sums[image][component] = the sum of (pixel - MID_GREY) * weight, for up to IMAGES_PER_PASS. */
 extern void basis_products(Basis basis, const uint8_t *images, int count, int64_t *sums);

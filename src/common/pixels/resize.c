@@ -7,11 +7,11 @@
  */
 #include <string.h>
 
-#include "common/pixels/filter.h"
+#include "common/pixels/lanczos.h"
 #include "common/pixels/formats.h"
 #include "common/vectorized.h"
 
-#define LANES 8
+#define LANES 8 /* of 32 bits in an AVX2 register */
 /* Pillow shrinks the height first if it is more than this many widths. */
 #define VERY_TALL 100
 
@@ -22,28 +22,28 @@ typedef int32_t Lanes __attribute__((vector_size(LANES * sizeof(int32_t)), align
  * them all and no sum runs across lanes.
  */
 VECTORIZED static void
-resample_rows(const Filter *filter, const uint8_t *restrict from, int rows, Lanes *restrict columns,
-              uint8_t *restrict to)
+resample_rows(const Lanczos *lanczos, const uint8_t *restrict from, int rows,
+              Lanes *restrict columns, uint8_t *restrict to)
 {
 	const uint8_t *row[LANES];
 
 	for (int lane = 0; lane < LANES; lane++)
-		row[lane] = from + (size_t) (lane < rows ? lane : 0) * filter->inputs;
-	for (int x = 0; x < filter->inputs; x++)
+		row[lane] = from + (size_t) (lane < rows ? lane : 0) * lanczos->inputs;
+	for (int x = 0; x < lanczos->inputs; x++)
 		for (int lane = 0; lane < LANES; lane++)
 			((int32_t *) columns)[(size_t) x * LANES + lane] = row[lane][x];
 
-	for (int out = 0; out < filter->outputs; out++)
+	for (int out = 0; out < lanczos->outputs; out++)
 	{
-		const int32_t *weights = filter->weights + (size_t) out * filter->stride;
-		Window window = filter->windows[out];
+		const int32_t *weights = lanczos->weights + (size_t) out * lanczos->stride;
+		Window window = lanczos->windows[out];
 		Lanes sums = {0};
 
 #pragma GCC unroll 4
 		for (int i = 0; i < window.count; i++)
 			sums += columns[window.first + i] * weights[i];
 		for (int lane = 0; lane < rows; lane++)
-			to[(size_t) lane * filter->outputs + out] = to_pixel(sums[lane]);
+			to[(size_t) lane * lanczos->outputs + out] = to_pixel(sums[lane]);
 	}
 }
 
@@ -62,16 +62,18 @@ new_pixels(int width, int height)
 }
 
 static Image
-with_width(Image image, const Filter *filter)
+with_width(Image image, const Lanczos *lanczos)
 {
-	int width = filter->outputs;
+	assert(lanczos->inputs == image.width);
+
+	int width = lanczos->outputs;
 	uint8_t *pixels = new_pixels(width, image.height);
 	Lanes *columns = host_alloc(image.width * sizeof *columns);
 
 	for (int y = 0; y < image.height; y += LANES)
 	{
 		host_poll();
-		resample_rows(filter, image.pixels + (size_t) y * image.width,
+		resample_rows(lanczos, image.pixels + (size_t) y * image.width,
 		              image.height - y < LANES ? image.height - y : LANES, columns,
 		              pixels + (size_t) y * width);
 	}
@@ -79,23 +81,24 @@ with_width(Image image, const Filter *filter)
 }
 
 static Image
-with_height(Image image, const Filter *filter)
+with_height(Image image, const Lanczos *lanczos)
 {
-	int height = filter->outputs;
+	assert(lanczos->inputs == image.height);
+
+	int height = lanczos->outputs;
 	uint8_t *pixels = new_pixels(image.width, height);
 	int32_t *sums = host_alloc(image.width * sizeof *sums);
 
 	for (int y = 0; y < height; y++)
 	{
-		Window window = filter->windows[y];
+		Window window = lanczos->windows[y];
 
 		memset(sums, 0, image.width * sizeof *sums);
 		for (int i = 0; i < window.count; i++)
 		{
-			if (i % 64 == 0)
-				host_poll();
+			host_poll();
 			add_row(sums, image.pixels + (size_t) (window.first + i) * image.width,
-			        filter->weights[(size_t) y * filter->stride + i], image.width);
+			        lanczos->weights[(size_t) y * lanczos->stride + i], image.width);
 		}
 		for (int x = 0; x < image.width; x++)
 			pixels[(size_t) y * image.width + x] = to_pixel(sums[x]);
@@ -159,6 +162,7 @@ image_resize(Image image, int width, int height)
 
 	for (ResizePass *pass = plan.passes; pass < plan.passes + plan.count; pass++)
 		image = (pass->vertical ? with_height : with_width)(
-			image, find_filter(pass->inputs, pass->outputs, pass->flipped));
+			image, find_lanczos(pass->inputs, pass->outputs, pass->flipped));
+	assert(has_size(image, width, height));
 	return turn_upright(image);
 }

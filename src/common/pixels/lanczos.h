@@ -1,10 +1,11 @@
 /* Lanczos weights along one axis, in fixed point. */
-#ifndef FACEVEC_COMMON_PIXELS_FILTER_H
-#define FACEVEC_COMMON_PIXELS_FILTER_H
+#ifndef FACEVEC_COMMON_PIXELS_LANCZOS_H
+#define FACEVEC_COMMON_PIXELS_LANCZOS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
+/* As in Pillow: 32 bits less 8 for the pixel and 2 for the sign and the overshoot. */
 #define WEIGHT_BITS 22
 
 #ifdef __CUDACC__
@@ -20,7 +21,7 @@ typedef struct Window
 } Window;
 
 /* Output i is the sum of the inputs in windows[i], times weights[i * stride ...]. */
-typedef struct Filter
+typedef struct Lanczos
 {
 	int inputs;
 	int outputs;
@@ -28,10 +29,10 @@ typedef struct Filter
 	int stride;
 	Window *windows;
 	int32_t *weights;
-} Filter;
+} Lanczos;
 
-/* Valid until the next call. A flipped filter is for an axis that is stored back to front. */
-extern const Filter *find_filter(int inputs, int outputs, bool flipped);
+/* Valid until the next call. Flipped weights are for an axis that is stored back to front. */
+extern const Lanczos *find_lanczos(int inputs, int outputs, bool flipped);
 
 static inline ALSO_ON_GPU uint8_t
 to_pixel(int32_t sum)

@@ -1,0 +1,27 @@
+/* Runs a job in the imaging service, on the device that facevec.device asks for. */
+#ifndef FACEVEC_IMAGE_IMAGING_JOB_H
+#define FACEVEC_IMAGE_IMAGING_JOB_H
+
+#include "common/imaging_protocol.h"
+#include "link/client.h"
+
+/* Makes the job's calls, takes what it needs from the last reply, and returns that reply. */
+typedef Reply (*ImagingJob)(Placement placement, void *argument);
+
+/*
+ * Repeats the job if the service ends under it. If it cannot be done, raises an error where it is
+ * `required`, and else returns false.
+ */
+extern bool run_imaging_job(ImagingJob job, void *argument, bool required);
+
+/* Connects to the service, but does not start it. */
+extern bool imaging_is_running(void);
+
+/* As link_buffer and link_call. A job that the service has dropped gives STATUS_NO_SERVICE. */
+extern void *imaging_buffer(Size length);
+extern Reply imaging_call(ImagingOperation operation, Size length);
+
+/* Differs from that of every other job in this server. */
+extern uint64 new_job_number(void);
+
+#endif
