@@ -15,6 +15,8 @@ OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c $(SERVER_FOLDERS:%=src/%/*.c)))
 
 # Contraction would make distances and hashes differ between machines.
 PG_CFLAGS = -std=gnu11 -ffp-contract=off -Wno-declaration-after-statement $(WERROR)
+# Only what the server calls is exported. From 16 on, PGXS says this itself.
+PG_CFLAGS += -fvisibility=hidden '-DPGDLLEXPORT=__attribute__((visibility("default")))'
 PG_CPPFLAGS = -Isrc -MMD -MP $(if $(ASSERTIONS),-DUSE_ASSERT_CHECKING=1)
 EXTRA_CLEAN = $(BUILD)/obj $(BUILD)/bin $(BUILD)/chosen $(OBJS:.o=.d)
 

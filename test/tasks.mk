@@ -9,6 +9,7 @@ STRESS ?=
 # Not ?=, because PGXS sets this too.
 PYTHON = $(BUILD)/venv/bin/python
 SET_UP = $(if $(filter file,$(origin PYTHON)),test/harness/set-up $(BUILD)/venv,:)
+TEST_PACKAGES = default-jdk-headless libpostgresql-jdbc-java
 IN_STAGE = PG_CONFIG='$(PG_CONFIG)' test/harness/in-stage
 # Run by a second make, because PGXS may be there only after the set-up.
 BUILD_TARGETS = $(MAKE) -s --no-print-directory -j$(shell nproc)
@@ -23,7 +24,8 @@ demo:
 unit-tests: $(UNIT_TESTS)
 
 test:
-	@$(SET_UP) -r test/requirements.txt
+	@MORE_PACKAGES='$(TEST_PACKAGES)' $(SET_UP) -r test/requirements.txt
+	@$(SET_UP) --no-deps langchain-postgres # it asks for an older pgvector, but runs with this one
 	@$(BUILD_TARGETS) all unit-tests
 	$(IN_STAGE) $(PYTHON) -m pytest --timeout 600 \
 	    $(if $(PARALLEL),-n logical --maxprocesses 12 --dist loadfile) $(TESTS)
@@ -52,3 +54,8 @@ $(BUILD)/bin/fuzz_types.so: $(FUZZED) $(OBJS)
 	    -Isrc -I$(includedir_server) -fsanitize=address,undefined,float-cast-overflow \
 	    -fno-sanitize-recover=all -Wl,-Bsymbolic,--wrap=palloc,--wrap=palloc0,--wrap=pfree \
 	    $(FUZZED) $(filter-out src/facevec.o $(FUZZED:.c=.o),$(OBJS)) $(SHLIB_LINK) -o $@
+
+unit-tests: $(BUILD)/bin/audit_reads.so
+$(BUILD)/bin/audit_reads.so: test/modules/audit_reads.c $(CHOSEN_SERVER)
+	@mkdir -p $(@D)
+	$(CC) -fPIC -shared -D_GNU_SOURCE -I$(includedir_server) $< -o $@

@@ -80,7 +80,7 @@ BEGIN
     RETURN format('%s(%s)', inner_name, inner_types);
 END $$;
 
-CREATE PROCEDURE facevec_update.finish(old regprocedure, name name, query text)
+CREATE PROCEDURE facevec_update.finish(old regprocedure, name name, query text, earlier oid[])
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = notice AS $$
 DECLARE
     home regnamespace := (SELECT pronamespace FROM pg_proc WHERE oid = old);
@@ -94,7 +94,6 @@ DECLARE
                                            'rule _RETURN on ', ''), ', ')
           FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = old);
     bound regprocedure := old;
-    successor regprocedure;
     member regprocedure;
 BEGIN
     -- While the query is bound, it can see no function of that name but the extension's.
@@ -110,12 +109,10 @@ BEGIN
     END IF;
     FOREACH member IN ARRAY namesakes LOOP
         EXECUTE format('ALTER FUNCTION %s SET SCHEMA %s', member, home);
+        IF member <> ALL (earlier) THEN
+            CALL facevec_update.copy_grants(old, member);
+        END IF;
     END LOOP;
-
-    SELECT DISTINCT refobjid INTO STRICT successor FROM pg_depend
-     WHERE classid = 'pg_proc'::regclass AND objid = bound
-       AND refclassid = 'pg_proc'::regclass AND refobjid = ANY (namesakes::oid[]);
-    CALL facevec_update.copy_grants(old, successor);
 
     FOR member IN SELECT old UNION SELECT bound LOOP
         EXECUTE format('COMMENT ON FUNCTION %s IS %L', member,
@@ -137,7 +134,7 @@ DECLARE
     retired record;
 BEGIN
     FOR retired IN SELECT * FROM facevec_update.retired LOOP
-        CALL facevec_update.finish(retired.old, retired.name, retired.query);
+        CALL facevec_update.finish(retired.old, retired.name, retired.query, retired.namesakes);
     END LOOP;
 END $$;
 

@@ -32,7 +32,7 @@ BY_NAME = {
 }
 BY_TYPE = {
     **dict.fromkeys(["facevec", "text", "varchar", "cstring", "jsonb", "json"], VECTOR),
-    **dict.fromkeys(["anycompatible"], VECTOR),
+    **dict.fromkeys(["anycompatible", "face_probe", "face_operand"], VECTOR),
     **dict.fromkeys(["_float4", "_float8", "_int2", "_int4", "_int8", "_numeric"], "'{1,2,3}'"),
     **dict.fromkeys(["int2", "int4", "int8", "float4", "float8", "numeric", "oid"], "3"),
     "anyarray": "ARRAY[1, 2, 3]",

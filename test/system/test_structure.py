@@ -115,3 +115,15 @@ def test_meta_json_describes_this_version(db):
     meta = json.loads((ROOT / "META.json").read_text())
     assert meta["version"] == meta["provides"]["facevec"]["version"] == f"{version}.0"
     assert meta["provides"]["facevec"]["file"] == f"sql/facevec--{version}.sql"
+
+
+def test_library_exports_only_what_the_server_calls(sql_symbols):
+    library = Path(printed(program("pg_config"), "--pkglibdir")) / "facevec.so"
+    exported = set(printed("nm", "-D", "--defined-only", "-j", library).split())
+    callable_ = {
+        name.removeprefix("pg_finfo_") for name in exported if name.startswith("pg_finfo_")
+    }
+    assert sql_symbols <= callable_ <= exported
+    workers = defined(r"PGDLLEXPORT void (facevec_\w+)\(Datum \w+\)")
+    others = {name for name in exported - callable_ if not name.startswith("pg_finfo_")}
+    assert others - {"_init", "_fini"} == {"_PG_init", "Pg_magic_func", *workers}

@@ -1,11 +1,13 @@
 """A database of release 1.0 meets this library, and is updated with all that it stores."""
 
+import itertools
 import os
 import re
 
 import psycopg
 import pytest
 from calls import MEMBERS, create_samples, every_call
+from decoys import TRAP, as_intruder, decoys_in_use, plant_decoys, plant_temporary_decoys
 from harness.catalog import catalog
 from harness.cluster import Cluster
 from harness.faces import checked_search
@@ -58,7 +60,8 @@ def store_queries(db):
     for name, source in (STORED_QUERIES | STORED_REPORTS).items():
         db.execute(f"CREATE VIEW {name} AS SELECT * FROM {source}")
     for name, source in STORED_QUERIES.items():
-        source = re.sub(r"\('(?=\w+')", "('public.", source)
+        if db.info.server_version >= 170000:  # there 1.0 found no table without its schema
+            source = re.sub(r"\('(?=\w+')", "('public.", source)
         db.execute(f"CREATE MATERIALIZED VIEW {name}_kept AS SELECT * FROM {source}")
     db.execute(
         """
@@ -242,6 +245,45 @@ def test_grants_survive_the_update_and_a_restore(old):
                     each.execute("SET ROLE app")
                     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="function"):
                         each.execute(call)
+
+
+def test_update_opens_nothing_that_was_closed(old):
+    names = f"""
+        SELECT proname, has_function_privilege(%(role)s, oid, 'EXECUTE') FROM pg_proc
+         WHERE oid IN {MEMBERS}
+         UNION SELECT relname, has_table_privilege(%(role)s, oid, 'SELECT') FROM pg_class
+                WHERE oid IN {MEMBERS} AND relkind = 'v'
+        """
+    with old.copy("bare") as db:
+        for kind in ("FUNCTIONS", "TABLES"):
+            db.execute(f'REVOKE ALL ON ALL {kind} IN SCHEMA "Face Ext" FROM PUBLIC')
+            db.execute(f'GRANT ALL ON ALL {kind} IN SCHEMA "Face Ext" TO clerk')
+        closed = {name for name, _ in db.execute(names, {"role": "app"})}
+        db.execute(UPDATE)
+        with old.restored(db) as restored:
+            for each, role in itertools.product((db, restored), ("app", "clerk")):
+                rights = each.execute(names, {"role": role})
+                wrong = {
+                    name for name, may in rights if name in closed and may != (role == "clerk")
+                }
+                assert wrong == set(), role
+
+
+def test_update_among_decoys(old):
+    options = "bigint, text, float8, text, jsonb, text"
+    with old.copy("filled") as db:
+        plant_decoys(db, '"Face Ext"')
+        searches = [
+            f'CREATE FUNCTION "Face Ext".{name}({table}, {probe}, {options}) {TRAP}'
+            for name in ("face_topk", "face_topk_batch", "face_topk_1_0_text")
+            for table, probe in (("regclass", "text"), ("text", "facevec"), ("regclass", "facevec"))
+        ]
+        as_intruder(db, '"Face Ext"', searches)
+        plant_temporary_decoys(db)
+        db.execute(UPDATE)
+        assert decoys_in_use(db) == []
+        db.execute("DROP TABLE pg_temp.text; SET search_path = public")
+        assert answers(db) == old.answers
 
 
 def test_update_with_pgvector_linked(old):
