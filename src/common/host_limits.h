@@ -9,6 +9,18 @@
 
 #define DEFAULT_MEMORY_SHARE 4 /* one part in this many */
 
+typedef struct HostLimits
+{
+	int64_t memory; /* bytes */
+	int64_t cores;
+} HostLimits;
+
+/* The machine's, or those of this process's control groups where they are lower. */
+extern HostLimits host_limits(void);
+
+/* Lowers the limits to those of the control groups that the file system at `root` shows. */
+extern HostLimits cgroup_limits(const char *root, HostLimits limits);
+
 /* The machine's memory, or the container's limit where that is lower. */
 static inline int64_t
 host_memory(void)

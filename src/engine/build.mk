@@ -10,7 +10,8 @@ $(BUILD)/obj/src/engine/cpu/%.c.o: PROGRAM_CFLAGS += -ffp-contract=fast
 
 PROGRAMS_built += $(BUILD)/bin/facevec-engine
 LIBS_facevec-engine = $(CUDA_LIBS)
-$(BUILD)/bin/facevec-engine: $(call objects,src/engine/main.c src/common/service/service.c) $(ENGINE_OBJECTS)
+$(BUILD)/bin/facevec-engine: $(call objects,src/engine/main.c src/common/service/service.c \
+                                             src/common/host_limits.c) $(ENGINE_OBJECTS)
 
 RIG_SOURCES = $(wildcard test/unit/engine/*.c) src/common/distance.c
 RIG_PROGRAMS = test_engine_bounds test_engine_caches test_engine_memory bench_engine
@@ -29,3 +30,6 @@ $(BUILD)/bin/test_engine_protocol: test/unit/test_engine_protocol.c $(RIG_SOURCE
 	@mkdir -p $(@D)
 	$(CC) $(PROGRAM_CFLAGS) -O1 -fopenmp-simd -UHAVE_CUDA -fsanitize=address,undefined \
 	    -fno-sanitize-recover=all $(filter %.c,$^) $(PROGRAM_LIBS) -o $@
+
+UNIT_TESTS += $(BUILD)/bin/test_host_limits
+$(BUILD)/bin/test_host_limits: $(call objects,test/unit/test_host_limits.c src/common/host_limits.c)
