@@ -2,6 +2,7 @@
  * Encoding on the card. The host only copies the values to pinned memory and takes their norms on
  * the way, so it knows which rows are unbounded without waiting for the card.
  */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/gpu.h"
@@ -15,6 +16,9 @@ extern "C"
 
 #define THREADS 256
 #define LANE_AXES (MAX_AXES / WARP)
+
+/* Axes whose loads are in flight together. One at a time, the warp would mostly wait. */
+#define AXES_AT_ONCE 8
 
 /* The host encodes so many rows in the time that the two further launches take. */
 #define FEWEST_ROWS 8
@@ -90,7 +94,31 @@ encode_planes(const CodeLayout *layout, const float *centred, double centred_nor
 		put_scales(layout, record, centred_norm, scale, lost);
 }
 
-/* The warp projects onto one axis at a time, and lane l keeps axes l, l + 32 and so on. */
+/* Projects onto 32 axes, and gives each lane the coordinate on its own. */
+DEVICE float
+project_for_lanes(const float *axes, const float *centred, uint32_t dims)
+{
+	float own = 0;
+
+	for (uint32_t first = 0; first < WARP; first += AXES_AT_ONCE)
+	{
+		float dots[AXES_AT_ONCE] = {};
+
+		for (uint32_t i = lane(); i < dims; i += WARP)
+#pragma unroll
+			for (uint32_t a = 0; a < AXES_AT_ONCE; a++)
+				dots[a] += __ldg(axes + (first + a) * dims + i) * centred[i];
+#pragma unroll
+		for (uint32_t a = 0; a < AXES_AT_ONCE; a++)
+		{
+			float dot = warp_sum(dots[a]);
+			own = first + a == lane() ? dot : own;
+		}
+	}
+	return own;
+}
+
+/* Lane l keeps axes l, l + 32 and so on. */
 DEVICE void
 encode_sketch(const Encoding *encoding, const float *centred, double centred_norm, uint8_t *record)
 {
@@ -102,14 +130,8 @@ encode_sketch(const Encoding *encoding, const float *centred, double centred_nor
 #pragma unroll
 	for (uint32_t h = 0; h < LANE_AXES; h++)
 	{
-		for (uint32_t a = h * WARP; a < MIN(axes, (h + 1) * WARP); a++)
-		{
-			float dot = 0;
-			for (uint32_t i = lane(); i < dims; i += WARP)
-				dot += encoding->axes[a * dims + i] * centred[i];
-			dot = warp_sum(dot);
-			head[h] = a % WARP == lane() ? dot : head[h];
-		}
+		if (h * WARP < axes)
+			head[h] = project_for_lanes(encoding->axes + h * WARP * dims, centred, dims);
 		largest = fmaxf(largest, fabsf(head[h]));
 		square += (double) head[h] * head[h];
 	}
@@ -121,7 +143,7 @@ encode_sketch(const Encoding *encoding, const float *centred, double centred_nor
 	for (uint32_t h = 0; h < LANE_AXES; h++)
 	{
 		float exact = __fmul_rn(head[h], factor);
-		if (h * WARP + lane() < axes)
+		if (h * WARP < axes)
 			record[layout->offset[PLANE_SKETCH] + h * WARP + lane()] =
 				(uint8_t) (full_code(exact) + SKETCH_ZERO);
 		lost += square_errors(exact).full;
@@ -261,6 +283,7 @@ encode_on_card(Gpu *gpu, const Shard *shard, const NewRows *rows)
 	};
 	size_t at[INPUTS];
 
+	assert(layout->width[PLANE_SKETCH] % WARP == 0);
 	for (int i = 0; i < INPUTS; i++)
 		at[i] = place_array(&end, inputs[i].bytes);
 

@@ -10,13 +10,27 @@
 #include "engine/base/pool.h"
 #include "engine/codec/vector.h"
 
+/* A smaller cache is searched quickly anyway, and would not repay the time to fit axes. */
 #define FEWEST_ROWS_FOR_AXES 16384
 #define MOST_DIMS_FOR_AXES 4096 /* encoding.h's SKETCH_SLACK holds up to here */
+
+/* Axes are only kept if the variance falls steeply after them, and then few rounds find them. */
 #define SUBSPACE_ITERATIONS 3
 
-/* The share of the variance outside the axes is the bound's width; four bits have 0.11. */
+/*
+ * The share of the variance outside the axes is the width of a sketch's bound. That of four bits is
+ * about 0.11, which a sketch must clearly beat.
+ */
 #define GOOD_TAIL 0.06
+
+/* With so much outside, twice the axes would not do either. */
 #define HOPELESS_TAIL 0.5
+
+/* A reload pays once the centre has drifted so far that the variance about it is this much more. */
+#define DRIFTED_VARIANCE 1.5
+
+/* A variance below this, for each row, is the rounding of equal rows. */
+#define ROUNDING_VARIANCE 1e-12
 
 typedef struct CentredRows
 {
@@ -158,7 +172,10 @@ fit_axes(Codebook *codebook, const CentredRows *training, uint32_t axis_count)
 	}
 }
 
-/* The fewest axes that describe rows they were not fitted to, in no more bytes than four bits. */
+/*
+ * Tries 64, 128 and 256 axes, while they take no more bytes than the high plane. They are judged on
+ * an eighth of the sample that they were not fitted to.
+ */
 static void
 choose_axes(Codebook *codebook, const CentredRows *sample)
 {
@@ -226,7 +243,7 @@ codebook_is_outdated(const Codebook *codebook, const Codebook *fitted, const flo
 	Energy old = energy_under(codebook, directions, count);
 	Energy new = energy_under(fitted, directions, count);
 	bool axes_miss = old.tail > 2 * GOOD_TAIL * old.total;
-	return old.total > 1.5 * new.total + 1e-12 * (double) count ||
+	return old.total > DRIFTED_VARIANCE * new.total + (double) count * ROUNDING_VARIANCE ||
 	       (axes_miss && (codebook->axis_count > 0 || fitted->axis_count > 0));
 }
 

@@ -11,7 +11,11 @@
 
 /* The mean of fewer rows would say too much about each of them. */
 #define FEWEST_ROWS_TO_FIT 256
+
+/* Eight rows for each axis, at most. More would delay the first answer and gain little. */
 #define MOST_ROWS_TO_FIT 2048
+
+/* A GPU holds a tile of so many bytes a row in registers. */
 #define MAX_AXES 256
 
 typedef struct Codebook

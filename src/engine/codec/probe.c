@@ -6,6 +6,7 @@
 #include "engine/codec/vector.h"
 #include "common/engine_protocol.h"
 
+/* A probe's code is a signed byte. */
 #define PROBE_LEVELS 127
 
 /* Covers the float rounding of a key, and of the norms in it. */
@@ -15,6 +16,7 @@
 #define L2_FLOOR 1e-21
 #define IP_FLOOR 1e-28
 
+/* Keeps an upper bound above its value when it is stored as a float and multiplied. */
 #define ROUND_UP 1.0001
 
 ProbeSet
@@ -133,7 +135,11 @@ prepare_levels(ProbeSet *set, uint32_t index, const CodeLayout *layout, ProbeTer
 	memset(codes + half, 0, set->code_half - half);
 	memset(codes + set->code_half + half, 0, set->code_half - half);
 
-	/* The high plane's zero is 7.5; the half that its bias may drop is under scale |y| / 15. */
+	/*
+	 * A high nibble of 7.5 stands for 0, and the bias is an integer, so the dot product may be off
+	 * by a half. A step of the high plane is about 16 / 127 of the row's largest value, so half a
+	 * step is under |y| / 15, and the probe's error grows by its own scale / 15.
+	 */
 	probe->level[LEVEL_HIGH] = level_terms(shared, full.scale, radius + full.loss + full.scale / 15,
 	                                       length + full.loss, -15 * sum / 2);
 	probe->level[LEVEL_FULL] =
@@ -152,7 +158,9 @@ prepare_sketch(ProbeSet *set, uint32_t index, const CodeLayout *layout, const Co
 
 	if (record)
 	{
-		/* Projecting is most of a join's work on the host. The stored loss bounds both its parts.
+		/*
+		 * A self-join reuses the row's stored sketch, as projecting would be most of its work on
+		 * the host. The stored loss bounds the rounding and the tail each on its own.
 		 */
 		RowScale stored;
 		memcpy(&stored, record + layout->offset[PLANE_SKETCH_SCALE], sizeof stored);

@@ -4,8 +4,10 @@
 
 #include "engine/codec/bound.h"
 
-/* Rows that go through the stages of a scan together. */
+/* Rows that go through the stages of a scan together. Their terms and dots fit in the L1 cache. */
 #define BLOCK_ROWS 512
+
+/* Rows whose sums are in registers together. */
 #define GROUP_ROWS 8
 
 /* NARROW_STEPS for kernels that sum in 32 bits, which no row is wide enough to overflow. */
@@ -42,8 +44,7 @@ typedef struct DotTask
 	size_t probes;
 	BlockDots *dots;           /* [probes]; for several, aligned and rounded up to 4 */
 	const uint8_t *next_plane; /* as wide, and prefetched along the way for many probes */
-	const bool
-		*chunks_fit; /* for each of many probes: a chunk of nibbles may be summed in 16 bits */
+	const bool *chunks_fit;    /* for each of many probes: may a chunk be summed in 16 bits? */
 } DotTask;
 
 typedef struct CpuKernels
@@ -54,8 +55,10 @@ typedef struct CpuKernels
 	void (*read_terms)(Metric metric, const RowScale *scales, const float *norms, size_t count,
 	                   BlockTerms *terms);
 
-	/* These list the rows that may be within the threshold, and return how many. They may write up
-	 * to GROUP_ROWS more. */
+	/*
+	 * These list the rows that may be within the threshold, and return how many. They may write up
+	 * to GROUP_ROWS more.
+	 */
 	size_t (*select_rows)(const BlockTerms *terms, const int32_t *dots, size_t count,
 	                      const ProbeTerms *probe, float threshold, uint16_t *rows);
 	size_t (*select_hashes)(const uint64_t *hashes, size_t count, uint64_t probe, int threshold,

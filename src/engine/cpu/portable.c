@@ -45,7 +45,7 @@ high_nibbles(Bytes packed)
 	return packed >> 4;
 }
 
-/* Codes have 7 bits at most, so two products fit in 16. */
+/* Codes have 7 bits at most, so the sum of two products fits in 16 bits. */
 KERNEL Sums
 multiply_add(Sums sums, Bytes codes, Bytes probe, bool narrow)
 {

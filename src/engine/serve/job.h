@@ -5,7 +5,8 @@
 #include "engine/serve/client.h"
 #include "engine/pass/pass.h"
 
-/* Past this many candidates a job replies with what it has, and the client asks for the rest. */
+/* With so many candidates, 24 MB, a job replies with what it has, and the client asks for the rest.
+ */
 #define REPLY_CANDIDATES ((size_t) 1 << 20)
 
 typedef struct Job Job;

@@ -1,60 +1,19 @@
 /*
  * Times the engine with no server: one client, fresh probes, the median.
- * Usage: bench_engine cpu|gpu isotropic|low-rank ROWS DIMS [PROBES:WANT | pairs | textbook]...
- * DIMS 0 means hashes.
+ * Usage: bench_engine cpu|gpu isotropic|low-rank ROWS DIMS WORK...
+ * DIMS 0 means hashes. A WORK is PROBES[:WANT], conditions[:PROBES], partitions[:COUNT],
+ * load[:CLIENTS], pairs or textbook.
  */
-#include <math.h>
-#include <pthread.h>
 #include <string.h>
 
-#include "engine/codec/codec.h"
-#include "engine/contract.h"
+#include "choosing.h"
 #include "common/service/memory.h"
 #include "engine/base/pool.h"
-#include "engine/samples.h"
+#include "engine/codec/layout.h"
+#include "loading.h"
 #include "textbook.h"
 
 #define CHUNK_BYTES_OF_ROWS (256 << 20)
-#define MOST_TIMINGS 1000
-#define SECONDS_EACH 0.6
-#define MOST_THREADS 64
-#define FIRST_PROBE 4000000000
-
-typedef struct Fill
-{
-	void *values;
-	Kind kind;
-	Shape shape;
-	size_t first;
-	size_t count;
-} Fill;
-
-static void *
-fill_share(void *argument)
-{
-	Fill *fill = argument;
-	fill_rows(fill->values, fill->kind, fill->shape, fill->first, fill->count);
-	return NULL;
-}
-
-/* The engine's pool is the engine's, so this starts threads of its own. */
-static void
-fill_in_parallel(Fill all)
-{
-	size_t threads = MIN(rig_settings(0).cpu_threads, MOST_THREADS);
-	pthread_t workers[MOST_THREADS];
-	Fill shares[MOST_THREADS];
-
-	for (size_t t = 0; t < threads; t++)
-	{
-		size_t begin = all.count * t / threads, end = all.count * (t + 1) / threads;
-		shares[t] = (Fill){(char *) all.values + begin * value_bytes(all.shape), all.kind,
-		                   all.shape, all.first + begin, end - begin};
-		pthread_create(&workers[t], NULL, fill_share, &shares[t]);
-	}
-	for (size_t t = 0; t < threads; t++)
-		pthread_join(workers[t], NULL);
-}
 
 static void
 load(Channel *channel, const Table *table, Kind kind)
@@ -68,7 +27,7 @@ load(Channel *channel, const Table *table, Kind kind)
 	for (size_t first = 0; first < table->rows; first += chunk)
 	{
 		size_t count = MIN(chunk, table->rows - first);
-		fill_in_parallel((Fill){values, kind, shape, first, count});
+		fill_in_parallel(values, kind, shape, first, count);
 		seconds -= seconds_now();
 		CHECK(rig_put(channel, shape, first, values, count) == STATUS_SUCCESS);
 		seconds += seconds_now();
@@ -83,41 +42,24 @@ load(Channel *channel, const Table *table, Kind kind)
 	       (double) info.spare_bytes / (double) table->rows);
 }
 
-static int
-compare_doubles(const void *a, const void *b)
-{
-	return (*(const double *) a > *(const double *) b) -
-	       (*(const double *) a < *(const double *) b);
-}
-
 static void
-time_searches(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want)
+time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want)
 {
-	Shape shape = table->key.shape;
-	SearchRequest request =
-		request_for(table, shape.element == ELEMENT_FLOAT ? METRIC_COSINE : METRIC_HAMMING, probes,
-	                want, INFINITY);
-	double timings[MOST_TIMINGS], spent = 0;
-	size_t count = 0, candidates = 0;
+	SearchedCache cache = {table->key, 1, {0}};
+	SearchMessage message = plain_search(&cache, 1, probes, want);
+	void *values = make_rows(kind, table->key.shape, table->rows - 1, probes);
+	Timing timing;
 
 	/* The last row must find itself. */
-	void *values = make_rows(kind, shape, table->rows - 1, probes);
-	RigAnswer answer = rig_search(channel, request, values);
-	CHECK(answer.status == STATUS_SUCCESS && answer.candidates[0].row == ROW_ID(table->rows - 1));
+	message.probes = values;
+	ask_message(channel, &message);
 
-	for (; count < MOST_TIMINGS && (count < 3 || spent < SECONDS_EACH); spent += timings[count++])
-	{
-		fill_rows(values, kind, shape, FIRST_PROBE + count * probes, probes);
-		timings[count] = -seconds_now();
-		answer = rig_search(channel, request, values);
-		timings[count] += seconds_now();
-		CHECK(answer.status == STATUS_SUCCESS && answer.reply.answered == probes);
-		candidates += answer.answers[0].count;
-	}
-	qsort(timings, count, sizeof(double), compare_doubles);
+	RigAnswer answer = rig_answer(channel);
+
+	CHECK(answer.status == STATUS_SUCCESS && answer.candidates[0].row == ROW_ID(table->rows - 1));
+	time_searches(channel, kind, 0, &message, 1, &timing);
 	printf("  %4u probes, want %5lu: %8.3f ms (best %.3f, p99 %.3f), %.1f candidates a probe\n",
-	       probes, want, 1e3 * timings[count / 2], 1e3 * timings[0],
-	       1e3 * timings[count * 99 / 100], (double) candidates / (double) count);
+	       probes, want, timing.median, timing.best, timing.p99, timing.candidates);
 	free(values);
 }
 
@@ -146,7 +88,7 @@ time_textbook(const Table *table, Kind kind)
 	Shape shape = table->key.shape;
 	float *values = allocate_zeroed(table->rows + 1, value_bytes(shape));
 
-	fill_in_parallel((Fill){values, kind, shape, 0, table->rows + 1});
+	fill_in_parallel(values, kind, shape, 0, table->rows + 1);
 	CHECK(
 		time_textbook_kernels(values, table->rows, shape.dims, values + table->rows * shape.dims));
 	free(values);
@@ -172,18 +114,28 @@ main(int argc, char **argv)
 	setlinebuf(stdout);
 	rig_start(rig_settings(on_gpu));
 	Channel channel = rig_connect();
-	load(&channel, &table, kind);
 	for (char **work = argv + 5; *work; work++)
 	{
-		char *want;
-		uint32_t probes = strtoul(*work, &want, 10);
+		const char *name = strsep(work, ":");
+		uint32_t number = *work ? strtoul(*work, NULL, 10) : 0;
 
-		if (strcmp(*work, "pairs") == 0)
+		if (strcmp(name, "load") == 0)
+		{
+			time_shared_load(&channel, &table, kind, number ?: 16);
+			continue;
+		}
+		if (rig_cache(&channel, key.table).rows == 0)
+			load(&channel, &table, kind);
+		if (strcmp(name, "pairs") == 0)
 			time_pairs(&channel, &table);
-		else if (strcmp(*work, "textbook") == 0)
+		else if (strcmp(name, "textbook") == 0)
 			time_textbook(&table, kind);
+		else if (strcmp(name, "conditions") == 0)
+			time_conditions(&channel, &table, kind, number ?: 1);
+		else if (strcmp(name, "partitions") == 0)
+			time_partitions(&channel, &table, kind, number ?: 128);
 		else
-			time_searches(&channel, &table, kind, probes, *want ? strtoul(want + 1, NULL, 10) : 10);
+			time_nearest(&channel, &table, kind, strtoul(name, NULL, 10), number ?: 10);
 	}
 	channel_close(&channel);
 	rig_stop();
