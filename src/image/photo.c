@@ -14,6 +14,10 @@
 /* Any server has this much for one image, so the limit need not be looked up. */
 #define ALWAYS_ALLOWED_BYTES (64 << 20)
 
+/* Where photo_try_decode wants faults to go. Decoders hold nothing that only an abort releases. */
+static sigjmp_buf *fault_catcher;
+static char *caught_fault;
+
 void *
 host_alloc(size_t bytes)
 {
@@ -67,11 +71,18 @@ host_fail(ImageFault fault, const char *cause, ...)
 	va_start(arguments, cause);
 	vsnprintf(detail, sizeof detail, cause, arguments);
 	va_end(arguments);
-	ereport(ERROR, (errcode(faults[fault].code), errmsg("%s", faults[fault].message),
-	                errdetail("%s.", detail),
-	                fault == IMAGE_UNSUPPORTED
-	                    ? errhint("Give the bytes of a JPEG, PNG, BMP, PGM or PPM file.")
-	                    : 0));
+	if (fault_catcher)
+	{
+		caught_fault = psprintf("%s: %s", faults[fault].message, detail);
+		siglongjmp(*fault_catcher, 1);
+	}
+	ereport(
+		ERROR,
+		(errcode(faults[fault].code), errmsg("%s", faults[fault].message), errdetail("%s.", detail),
+	     fault == IMAGE_UNSUPPORTED
+	         ? errhint(
+				   "Give the bytes of a JPEG, PNG, WebP, HEIC, AVIF, TIFF, GIF, BMP, PGM or PPM file.")
+	         : 0));
 }
 
 MemoryContext
@@ -99,6 +110,26 @@ Image
 photo_decode(Datum photo)
 {
 	return image_decode(photo_bytes(photo));
+}
+
+char *
+photo_try_decode(Bytes file, Image *image)
+{
+	sigjmp_buf catcher;
+
+	caught_fault = NULL;
+	PG_TRY();
+	{
+		fault_catcher = &catcher;
+		if (sigsetjmp(catcher, 0) == 0)
+			*image = image_decode(file);
+	}
+	PG_FINALLY();
+	{
+		fault_catcher = NULL;
+	}
+	PG_END_TRY();
+	return caught_fault;
 }
 
 bytea *

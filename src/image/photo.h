@@ -14,6 +14,9 @@ extern void photo_end(MemoryContext caller);
 extern Bytes photo_bytes(Datum photo);
 extern Image photo_decode(Datum photo);
 
+/* Returns NULL, or in place of an error about the file its text. */
+extern char *photo_try_decode(Bytes file, Image *image);
+
 /* Encodes an upright image, into the caller's context. */
 extern bytea *photo_to_png(Image image, MemoryContext caller);
 

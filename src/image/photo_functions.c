@@ -1,5 +1,10 @@
-/* The SQL functions of one photo: its hashes, and the grey image that they are taken from. */
+/* The SQL functions of one photo: its hashes, its grey image, and whether it can be read. */
 #include "postgres.h"
+
+#include "access/htup_details.h"
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/formatting.h"
 
 #include "image/hash_batch.h"
 #include "privacy.h"
@@ -55,4 +60,28 @@ SQL_FUNCTION(face_image)
 
 	photo_end(caller);
 	PG_RETURN_BYTEA_P(png);
+}
+
+/* Decodes the whole image, so that a file without an error here has none in any other function. */
+SQL_FUNCTION(face_image_info)
+{
+	MemoryContext caller = photo_begin();
+	Bytes file = photo_bytes(PG_GETARG_DATUM(0));
+	const char *format = image_format(file);
+	Image image = {0};
+	const char *error = photo_try_decode(file, &image);
+	Datum values[] = {format ? CStringGetTextDatum(asc_tolower(format, strlen(format))) : 0,
+	                  Int32GetDatum(upright_width(image)), Int32GetDatum(upright_height(image)),
+	                  error ? CStringGetTextDatum(error) : 0};
+	bool nulls[] = {!format, error, error, !error};
+	MemoryContext work = MemoryContextSwitchTo(caller);
+	TupleDesc columns;
+
+	get_call_result_type(fcinfo, NULL, &columns);
+
+	HeapTuple row = heap_form_tuple(BlessTupleDesc(columns), values, nulls);
+
+	MemoryContextSwitchTo(work);
+	photo_end(caller);
+	return HeapTupleGetDatum(row);
 }

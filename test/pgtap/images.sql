@@ -1,4 +1,4 @@
-SELECT plan(17);
+SELECT plan(19);
 
 CREATE FUNCTION pgm(width int, height int, pixels int[]) RETURNS bytea
     RETURN convert_to(format('P2 %s %s 255 %s ', width, height, array_to_string(pixels, ' ')), 'UTF8');
@@ -18,6 +18,8 @@ SELECT is(face_phash(face_image(squares)), face_phash(squares), 'the PNG has the
 SELECT is(substr(face_image(squares, 3, 5), 13, 12), 'IHDR'::bytea || int4send(3) || int4send(5),
           'the PNG has the size asked for')
   FROM patterns;
+SELECT is(face_image_info(ramp)::text, '(pgm,9,8,)') FROM patterns;
+SELECT is((face_image_info('')).error, 'image is cut off: The file is empty');
 
 -- Two pixels vary, each by itself: the first with variance 200 / 3, the second with 50 / 3.
 CREATE TABLE photos (id, photo) AS

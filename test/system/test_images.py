@@ -11,24 +11,11 @@ import numpy as np
 import psycopg
 import pytest
 from harness.cluster import Cluster
-from harness.images import decode, encode, pgm, photo
-from PIL import Image, ImageOps
+from harness.images import encode, pgm, photo
+from image_files import HASHES, INFO, grey, has_decoder, oriented, pillow_grey, xmp
+from PIL import Image
 
 ROOT = Path(__file__).parents[2]
-HASHES = "SELECT face_ahash(%(p)b), face_dhash(%(p)b), face_phash(%(p)b)"
-
-
-def grey(db, file, *size):
-    arguments = ", %s, %s" if size else ""
-    return decode(db.execute(f"SELECT face_image(%b{arguments})", [file, *size]).fetchone()[0])
-
-
-def pillow_grey(file):
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
-    if image.mode in ("I", "I;16"):
-        return Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-    image.info.pop("transparency", None)
-    return image.convert("L")
 
 
 def resized(image, width, height):
@@ -37,14 +24,6 @@ def resized(image, width, height):
     between = (image.width, height) if height_first else (width, image.height)
     lanczos = Image.Resampling.LANCZOS
     return image.resize(between, lanczos).resize((width, height), lanczos)
-
-
-def oriented(orientation, endian="<"):
-    exif = Image.Exif()
-    exif.endian = endian
-    exif[0x010F] = "maker"
-    exif[0x0112] = orientation
-    return exif
 
 
 def bmp(width, height, depth, compression, table, pixels):
@@ -68,10 +47,6 @@ def png(width, height, *chunks, colour_type=0):
 def with_app1(jpeg, *segments):
     made = b"".join(b"\xff\xe1" + struct.pack(">H", len(each) + 2) + each for each in segments)
     return jpeg[:2] + made + jpeg[2:]
-
-
-def xmp(orientation):
-    return b'<rdf:Description tiff:OrientationX="2" tiff:Orientation="%d"/>' % orientation
 
 
 def raw_profile(exif):
@@ -147,8 +122,8 @@ def test_phone_and_editor_photos(db, data_folder):
     lines = (data_folder / "photos/right_phash.txt").read_text().splitlines()
     assert len(lines) == 11
     for name, expected in map(str.split, lines):
-        if name.endswith(".webp"):
-            continue
+        if name.endswith(".webp") and not has_decoder():
+            continue  # test_image_decoder.py says that it skips
         file = (data_folder / "photos" / name).read_bytes()
         assert db.execute("SELECT face_phash(%b)", [file]).fetchone()[0] == expected, name
 
@@ -351,8 +326,7 @@ def test_errors_name_the_cause(db, samples):
     flipped = bytearray(samples["L.PNG"])
     flipped[100] ^= 1
     cases = [
-        (encode(Image.new("L", (4, 4)), "GIF"), "0A000", "GIF"),
-        (b"\0\0\0\x18ftypheic", "0A000", "HEIC"),
+        (b"\0\0\0\x18ftypisom", "0A000", "video"),
         (b"/9j/4AAQ", "0A000", "base64"),
         (b"photo.jpg", "0A000", "no known image format"),
         (bmp(1, 1, 24, 4, b"", b"0000"), "0A000", "compression method 4"),
@@ -374,10 +348,25 @@ def test_errors_name_the_cause(db, samples):
         with pytest.raises(psycopg.Error, match=cause) as error:
             grey(db, file)
         assert error.value.sqlstate == sqlstate, cause
+        said = f"{error.value.diag.message_primary}: {error.value.diag.message_detail[:-1]}"
+        assert db.execute(INFO, [file]).fetchone()[1:] == (None, None, said)
     with pytest.raises(psycopg.errors.InvalidParameterValue):
         grey(db, jpeg, 0, 5)
     with pytest.raises(psycopg.errors.ProgramLimitExceeded):
         grey(db, jpeg, 60000, 60000)
+
+
+def test_info_finds_the_bad_files_in_one_parallel_statement(db, samples):
+    db.execute("CREATE TABLE files (name text, photo bytea)")
+    for name, file in samples.items():
+        kind = {b"P2": "pgm", b"P5": "pgm"}.get(file[:2], name.split(".")[1].lower())
+        assert db.execute(INFO, [file]).fetchone() == (kind, *pillow_grey(file).size, None)
+        db.execute("INSERT INTO files VALUES (%s, %b), (NULL, %b)", [name, file, file[:9]])
+    db.execute("SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 0")
+    query = "SELECT name FROM files WHERE (face_image_info(photo)).error IS NULL"
+    assert "Gather" in str(db.execute(f"EXPLAIN {query}").fetchall())
+    assert {name for (name,) in db.execute(query)} == set(samples)
+    assert db.execute(INFO, [b"photo.jpg"]).fetchone()[0] is None
 
 
 def test_decoding_can_be_cancelled(db):
@@ -388,6 +377,11 @@ def test_decoding_can_be_cancelled(db):
     # A decoder that ran on would raise another error, at the missing last rows.
     with pytest.raises(psycopg.errors.QueryCanceled):
         db.execute("SELECT face_ahash(photo) FROM large")
+    with pytest.raises(psycopg.errors.QueryCanceled):
+        db.execute("SELECT face_image_info(photo) FROM large")
+    db.execute("RESET statement_timeout")
+    with pytest.raises(psycopg.DataError, match="empty"):
+        grey(db, b"")
 
 
 def test_mutated_files_under_sanitizers(samples, tmp_path):

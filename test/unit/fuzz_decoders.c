@@ -70,6 +70,14 @@ host_fail(ImageFault fault, const char *cause, ...)
 	longjmp(failure, 1);
 }
 
+Image
+host_decode_apart(Bytes file, Loader loader, const char *format)
+{
+	(void) file;
+	(void) loader;
+	host_fail(IMAGE_UNSUPPORTED, "%s", format);
+}
+
 /* Otherwise hardly any mutation of a PNG would get past its checksums. */
 static void
 mend_png_checksums(uint8_t *file, size_t size)

@@ -8,7 +8,7 @@
 #ifndef FACEVEC_COMMON_PIXELS_HOST_H
 #define FACEVEC_COMMON_PIXELS_HOST_H
 
-#include <stddef.h>
+#include "common/pixels/image.h"
 
 typedef enum ImageFault
 {
@@ -18,6 +18,19 @@ typedef enum ImageFault
 	IMAGE_TOO_LARGE,
 	IMAGE_NO_MEMORY,
 } ImageFault;
+
+/* The loaders of libvips that are allowed. */
+typedef enum Loader
+{
+	LOADER_GIF,
+	LOADER_HEIF,
+	LOADER_TIFF,
+	LOADER_WEBP,
+	LOADER_COUNT,
+} Loader;
+
+/* Has the file decoded in another process. `format` names it in errors. */
+extern Image host_decode_apart(Bytes file, Loader loader, const char *format);
 
 /* Never NULL, and not zeroed. */
 extern void *host_alloc(size_t bytes);

@@ -54,6 +54,9 @@ has_size(Image image, int width, int height)
 
 extern Image image_decode(Bytes file);
 
+/* Such as "JPEG", by the first bytes alone. NULL unless it is a format that is read. */
+extern const char *image_format(Bytes file);
+
 /* Whether decoding the file takes much longer than copying it. */
 extern bool image_is_compressed(Bytes file);
 
