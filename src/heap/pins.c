@@ -16,9 +16,9 @@
 static Buffer guesses[1024];
 
 static Buffer *
-guess_for(RowId root)
+guess_for(uint32 heap, RowId root)
 {
-	return &guesses[row_block(root) % lengthof(guesses)];
+	return &guesses[(row_block(root) + heap) % lengthof(guesses)];
 }
 
 static pg_attribute_always_inline void
@@ -50,30 +50,30 @@ expect_pages(const Candidate *candidates, size_t count)
 	{
 		Buffer guess = next->buffer <= (uint64) NBuffers ? (Buffer) next->buffer : InvalidBuffer;
 
-		if (!BufferIsValid(guess) || *guess_for(next->row) == guess)
+		if (!BufferIsValid(guess) || *guess_for(next->cache, next->row) == guess)
 			continue;
-		*guess_for(next->row) = guess;
+		*guess_for(next->cache, next->row) = guess;
 		__builtin_prefetch(GetBufferDescriptor(guess - 1), 1);
 		prefetch_header(guess, next->row);
 	}
 }
 
-void
-pin_pages(const Heap *heap, const RowId *roots, int count, Buffer *buffers)
+Buffer
+pin_page(const ScanSpec *spec, uint64 serial)
 {
-	for (int i = 0; i < count; i++)
-	{
-		BlockNumber block = row_block(roots[i]);
+	const Heap *heap = &spec->heaps[serial_heap(serial)];
+	RowId root = serial_root(serial);
+	Buffer *guess = guess_for(serial_heap(serial), root), buffer = *guess;
 
-		buffers[i] = *guess_for(roots[i]);
-		*guess_for(roots[i]) = InvalidBuffer;
-		/* A cache can name blocks that VACUUM has cut off since. */
-		if (block >= heap->blocks)
-			buffers[i] = InvalidBuffer;
-		else if (!pin_guess(heap->table, block, buffers[i]))
-		{
-			buffers[i] = ReadBuffer(heap->table, block);
-			prefetch_header(buffers[i], roots[i]);
-		}
+	Assert(serial_heap(serial) < spec->heap_count);
+	*guess = InvalidBuffer;
+	/* A cache can name blocks that VACUUM has cut off since. */
+	if (row_block(root) >= heap->blocks)
+		return InvalidBuffer;
+	if (!pin_guess(heap->table, row_block(root), buffer))
+	{
+		buffer = ReadBuffer(heap->table, row_block(root));
+		prefetch_header(buffer, root);
 	}
+	return buffer;
 }

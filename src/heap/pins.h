@@ -6,10 +6,10 @@
 
 #include "heap/spec.h"
 
-/* Says which pages will be pinned soon. */
+/* Says which pages will be pinned soon. A candidate's `cache` is its heap's number. */
 extern void expect_pages(const Candidate *candidates, size_t count);
 
-/* Pins each root's page and starts to prefetch its header. InvalidBuffer past the heap's end. */
-extern void pin_pages(const Heap *heap, const RowId *roots, int count, Buffer *buffers);
+/* Pins a row's page and starts to prefetch its header. InvalidBuffer past the heap's end. */
+extern Buffer pin_page(const ScanSpec *spec, uint64 serial);
 
 #endif

@@ -36,4 +36,16 @@ row_serial(int heap, RowId root)
 	return (uint64) heap << 48 | root;
 }
 
+static inline int
+serial_heap(uint64 serial)
+{
+	return (int) (serial >> 48);
+}
+
+static inline RowId
+serial_root(uint64 serial)
+{
+	return serial & (row_serial(1, 0) - 1);
+}
+
 #endif

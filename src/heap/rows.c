@@ -36,7 +36,8 @@ typedef struct PageCursor
 	int end_heap;
 	BufferAccessStrategy strategy;
 	BlockNumber next_block;
-	Buffer buffer; /* pinned */
+	BlockNumber end_block; /* of every heap */
+	Buffer buffer;         /* pinned */
 	PageVersions visible;
 	int next_version;
 } PageCursor;
@@ -44,6 +45,7 @@ typedef struct PageCursor
 typedef struct RootCursor
 {
 	Decoder decoder;
+	uint64 heap_bits;   /* that make a root a serial */
 	const RowId *roots; /* from the pinned group on */
 	size_t left;
 	int pinned;
@@ -129,13 +131,11 @@ read_next_page(PageCursor *cursor)
 		const Heap *heap = current_heap(decoder);
 
 		if (cursor->next_block == 0)
-		{
 			pgstat_count_heap_scan(heap->table);
-			if (!cursor->strategy)
-				cursor->strategy = scan_strategy(heap->blocks);
-		}
-		if (cursor->next_block == heap->blocks)
+		if (cursor->next_block >= Min(heap->blocks, cursor->end_block))
 			continue;
+		if (!cursor->strategy && cursor->end_block - cursor->next_block > 1)
+			cursor->strategy = scan_strategy(heap->blocks);
 		if (BufferIsValid(cursor->buffer))
 			ReleaseBuffer(cursor->buffer);
 		cursor->buffer = ReadBufferExtended(heap->table, MAIN_FORKNUM, cursor->next_block++,
@@ -186,21 +186,26 @@ close_pages(RowCursor *base)
 }
 
 RowCursor *
-rows_open(ScanSpec *spec, int heap)
+rows_open_blocks(ScanSpec *spec, int heap, BlockNumber first, BlockNumber end)
 {
-	Assert(heap == ALL_HEAPS || !spec->open_query);
-	if (spec->open_query)
-		return spec->open_query(spec, NULL);
-
 	PageCursor *cursor = palloc(sizeof *cursor);
 
 	decoder_init(&cursor->decoder, (RowCursor){next_on_pages, close_pages}, spec, Max(heap, 0));
 	cursor->end_heap = heap == ALL_HEAPS ? spec->heap_count : heap + 1;
 	cursor->strategy = NULL;
-	cursor->next_block = 0;
+	cursor->next_block = first;
+	cursor->end_block = end;
 	cursor->buffer = InvalidBuffer;
 	cursor->visible.count = cursor->next_version = 0;
 	return &cursor->decoder.cursor;
+}
+
+RowCursor *
+rows_open(ScanSpec *spec, int heap)
+{
+	Assert(heap == ALL_HEAPS || !spec->open_query);
+	return spec->open_query ? spec->open_query(spec, NULL)
+	                        : rows_open_blocks(spec, heap, 0, InvalidBlockNumber);
 }
 
 bool
@@ -265,7 +270,8 @@ pin_next_group(RootCursor *cursor)
 {
 	release_group(cursor);
 	cursor->pinned = (int) Min(cursor->left, FETCH_GROUP);
-	pin_pages(current_heap(&cursor->decoder), cursor->roots, cursor->pinned, cursor->buffers);
+	for (int i = 0; i < cursor->pinned; i++)
+		cursor->buffers[i] = pin_page(cursor->decoder.spec, cursor->heap_bits | cursor->roots[i]);
 	for (int i = 0; i < cursor->pinned; i++)
 		prefetch_tuple(cursor, i, i < PREFETCH_AHEAD);
 	return cursor->pinned > 0;
@@ -281,14 +287,15 @@ next_of_roots(RowCursor *base)
 	while (!row && (cursor->next < cursor->pinned || pin_next_group(cursor)))
 	{
 		int i = cursor->next++;
+		RowId root = serial_root(cursor->roots[i]);
 		HeapTupleData tuple;
 
 		CHECK_FOR_INTERRUPTS();
+		decoder->row.heap = serial_heap(cursor->heap_bits | cursor->roots[i]);
 		prefetch_tuple(cursor, i + PREFETCH_AHEAD, true);
 		if (BufferIsValid(cursor->buffers[i]) &&
-		    find_visible(decoder->spec, current_heap(decoder), cursor->buffers[i], cursor->roots[i],
-		                 &tuple))
-			row = decode(decoder, &tuple, cursor->roots[i]);
+		    find_visible(decoder->spec, current_heap(decoder), cursor->buffers[i], root, &tuple))
+			row = decode(decoder, &tuple, root);
 	}
 	return row;
 }
@@ -306,6 +313,7 @@ rows_open_roots(ScanSpec *spec, int heap, const RowId *roots, size_t count)
 	RootCursor *cursor = palloc(sizeof *cursor);
 
 	decoder_init(&cursor->decoder, (RowCursor){next_of_roots, close_roots}, spec, heap);
+	cursor->heap_bits = row_serial(Max(heap, 0), 0);
 	cursor->roots = roots;
 	cursor->left = count;
 	cursor->pinned = cursor->next = 0;
@@ -316,9 +324,8 @@ Buffer
 row_pin(const ScanSpec *spec, int number, RowId root, HeapTuple tuple)
 {
 	const Heap *heap = &spec->heaps[number];
-	Buffer buffer;
+	Buffer buffer = pin_page(spec, row_serial(number, root));
 
-	pin_pages(heap, &root, 1, &buffer);
 	if (!BufferIsValid(buffer) || !find_visible(spec, heap, buffer, root, tuple))
 		elog(ERROR, "a row of \"%s\" vanished from its snapshot",
 		     RelationGetRelationName(heap->table));

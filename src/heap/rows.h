@@ -14,7 +14,13 @@
 /* Every row of one heap, or of ALL_HEAPS, which includes a query's. */
 extern RowCursor *rows_open(ScanSpec *spec, int heap);
 
-/* The rows of these roots, in the order given. Many at a time are faster than one. */
+/* Those on the blocks from `first` up to `end` of one heap. */
+extern RowCursor *rows_open_blocks(ScanSpec *spec, int heap, BlockNumber first, BlockNumber end);
+
+/*
+ * The rows of these roots, in the order given. Many at a time are faster than one. With ALL_HEAPS,
+ * each is a row_serial().
+ */
 extern RowCursor *rows_open_roots(ScanSpec *spec, int heap, const RowId *roots, size_t count);
 
 static inline const Row *

@@ -270,11 +270,21 @@ search_report(const Search *search)
 	return &search->report;
 }
 
+SearchReport
+search_finish(Search *search)
+{
+	SearchReport report = search->report;
+
+	for (int i = 0; i < search->stream_count; i++)
+		route_finish_probe(&search->streams[i].route);
+	MemoryContextDelete(search->context);
+	return report;
+}
+
 void
 search_end(Search *search)
 {
-	for (int i = 0; i < search->stream_count; i++)
-		route_finish_probe(&search->streams[i].route);
-	report_publish(&search->report);
-	MemoryContextDelete(search->context);
+	SearchReport report = search_finish(search);
+
+	report_publish(&report);
 }

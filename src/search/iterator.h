@@ -53,6 +53,9 @@ extern Match *search_next(Search *search, double ceiling);
 
 extern const SearchReport *search_report(const Search *search);
 
+/* Frees the search and returns its figures, for a caller that publishes them itself. */
+extern SearchReport search_finish(Search *search);
+
 /* Publishes the figures of facevec_last_search() and frees the search. */
 extern void search_end(Search *search);
 

@@ -47,7 +47,7 @@ list_columns(Relation relation, bool searchable)
 }
 
 AttrNumber
-named_column(Relation relation, const char *name, const char *argument)
+lookup_column(Relation relation, const char *name)
 {
 	AttrNumber attnum = find_column(relation, name);
 	List *identifiers;
@@ -55,6 +55,14 @@ named_column(Relation relation, const char *name, const char *argument)
 	if (!attnum && SplitIdentifierString(pstrdup(name), '.', &identifiers) &&
 	    list_length(identifiers) == 1)
 		attnum = find_column(relation, linitial(identifiers));
+	return attnum;
+}
+
+AttrNumber
+named_column(Relation relation, const char *name, const char *argument)
+{
+	AttrNumber attnum = lookup_column(relation, name);
+
 	if (!attnum)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 		        errmsg("column \"%s\" of relation \"%s\" does not exist", name,

@@ -7,7 +7,10 @@
 /* InvalidAttrNumber if there is none of exactly this name. */
 extern AttrNumber find_column(Relation relation, const char *name);
 
-/* By its exact name, else as SQL would read the name. `argument` names it in the error. */
+/* By its exact name, else as SQL would read the name. */
+extern AttrNumber lookup_column(Relation relation, const char *name);
+
+/* The same, with an error if there is none, in which `argument` names it. */
 extern AttrNumber named_column(Relation relation, const char *name, const char *argument);
 
 /* The column to search: this one, or for NULL the clear choice. */
