@@ -35,3 +35,11 @@ $(BUILD)/bin/test_engine_protocol: test/unit/test_engine_protocol.c $(RIG_SOURCE
 
 UNIT_TESTS += $(BUILD)/bin/test_host_limits
 $(BUILD)/bin/test_host_limits: $(call objects,test/unit/test_host_limits.c src/common/host_limits.c)
+
+ifneq ($(NVCC),)
+MOCKED = cudaDriverGetVersion cudaGetDeviceCount cudaGetDeviceProperties cudaGetDeviceProperties_v2 \
+         cudaSetDevice cudaFuncGetAttributes cudaStreamCreateWithFlags cudaMemGetInfo cudaMalloc
+UNIT_TESTS += $(BUILD)/bin/mock_cuda
+LIBS_mock_cuda = $(MOCKED:%=-Xlinker --wrap=%) $(CUDA_LIBS)
+$(BUILD)/bin/mock_cuda: $(call objects,test/unit/mock_cuda.cu $(RIG_SOURCES)) $(ENGINE_OBJECTS)
+endif

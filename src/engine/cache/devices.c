@@ -55,8 +55,9 @@ static void
 open_gpus(void)
 {
 	const ServiceSettings *settings = &devices.settings;
-	int present = settings->gpu_count != 0 ? MIN(cuda_device_count(), MAX_GPUS) : 0;
-	int count = settings->gpu_count < 0 || present == 0 ? present : settings->gpu_count;
+	int present = settings->gpu_count != 0 ? cuda_device_count() : 0;
+	int count =
+		settings->gpu_count < 0 || present == 0 ? MIN(present, MAX_GPUS) : settings->gpu_count;
 
 	if (settings->gpu_count == 0)
 		log_line("no GPU is used: facevec.gpus names none");

@@ -28,6 +28,7 @@ static struct
 	int listener;
 	int stop;
 	pthread_t thread;
+	bool ended_well;
 	SweepRequest sweep;
 } rig;
 
@@ -43,7 +44,7 @@ rig_settings(int gpus)
 static void *
 serve(void *unused)
 {
-	CHECK(server_run(&rig.settings, rig.listener, -1, rig.stop));
+	rig.ended_well = server_run(&rig.settings, rig.listener, -1, rig.stop);
 	return unused;
 }
 
@@ -62,14 +63,21 @@ rig_start(ServiceSettings settings)
 	CHECK(pthread_create(&rig.thread, NULL, serve, NULL) == 0);
 }
 
-void
-rig_stop(void)
+bool
+rig_join(void)
 {
 	eventfd_write(rig.stop, 1);
 	pthread_join(rig.thread, NULL);
 	close(rig.stop);
 	unlink(rig.address.sun_path);
 	rmdir(rig.folder);
+	return rig.ended_well;
+}
+
+void
+rig_stop(void)
+{
+	CHECK(rig_join());
 }
 
 Channel

@@ -28,6 +28,9 @@ extern ServiceSettings rig_settings(int gpus);
 extern void rig_start(ServiceSettings settings);
 extern void rig_stop(void);
 
+/* Like rig_stop(), but a device may have failed, and then it returns false. */
+extern bool rig_join(void);
+
 extern Channel rig_connect(void);
 extern void rig_send(Channel *channel, Operation operation, const void *body, size_t length);
 extern Message rig_receive(Channel *channel);
