@@ -36,6 +36,7 @@ typedef enum Operation
 	OP_EVICT,     /* CacheFilter -> uint64_t, the number of caches freed */
 	OP_PATCH, /* PatchRequest, a put -> CacheState, or the reply to the request that it carries */
 	OP_SWEEP, /* SweepRequest, a put -> SweepReply, BlockState[count] */
+	OP_ODD_BLOCKS, /* OddBlocksRequest -> uint32_t[], ascending */
 } Operation;
 
 typedef enum Status
@@ -75,12 +76,24 @@ typedef struct LeaseReply
 	uint32_t blocks;
 } LeaseReply;
 
+/* Kinds of value that a search cannot rank, and that its caller may have to fetch itself. */
+typedef enum Oddity
+{
+	ODD_NULL = 1,
+	ODD_ZERO = 2,
+	ODD_EXTREME = 4, /* so long or so short that sums in single precision go wrong */
+} Oddity;
+
+#define ODDITY_COUNT 3
+
 /* What the mirror recorded for a heap block. All zero for a block that is not loaded. */
 typedef struct BlockState
 {
 	uint64_t lsn;
 	uint64_t hash;
-	uint64_t buffer; /* where the page was then; only a hint */
+	uint64_t buffer;   /* where the page was then; only a hint */
+	uint32_t oddities; /* the Oddities of its row versions */
+	float longest;     /* at least the norm of each of its other values */
 } BlockState;
 
 typedef struct BlocksRequest
@@ -142,7 +155,7 @@ typedef struct PatchRequest
 	uint64_t from;
 	uint64_t to;
 	TagId tags[MAX_TAGS];
-	uint32_t next_operation; /* OP_SEARCH or OP_PAIRS, to run next in any case; or 0 */
+	uint32_t next_operation; /* a request that names a stamp, to run next in any case; or 0 */
 	uint32_t next_offset;    /* its body runs from this multiple of 8 to the message's end */
 	uint32_t role;           /* who uses the cache; 0 for upkeep */
 	uint32_t unused;
@@ -200,6 +213,17 @@ typedef struct SweepReply
 	uint32_t first;
 	uint32_t count; /* 0 if nothing is left to do in that sweep */
 } SweepReply;
+
+#define ODD_BLOCKS_PER_REPLY 1024
+
+/* The blocks from first_block on that have any of the oddities. After a full reply, ask again. */
+typedef struct OddBlocksRequest
+{
+	CacheKey key;
+	uint64_t stamp;
+	uint32_t oddities;
+	uint32_t first_block;
+} OddBlocksRequest;
 
 typedef struct CacheInfo
 {

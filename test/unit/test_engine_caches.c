@@ -312,6 +312,44 @@ test_added_tags(void)
 	end(&table);
 }
 
+static void
+test_odd_blocks(void)
+{
+	enum
+	{
+		BLOCKS = 3000
+	};
+	Table table = table_of(1, KIND_ISOTROPIC, 80);
+	uint32_t oddities[BLOCKS] = {0};
+	uint64_t state = 1;
+
+	begin("blocks with odd values are listed, even those with no row", limited_to(MEGABYTE));
+	CHECK(load(&table) == STATUS_SUCCESS);
+	for (; table.stamp < 100; table.stamp++)
+	{
+		size_t first = next_random(&state) % BLOCKS, count = next_random(&state) % (BLOCKS - first);
+		RigRows rows = {.first = first * BLOCK_TUPLES,
+		                .count = count * BLOCK_TUPLES,
+		                .oddities = next_random(&state) % 8};
+		OddBlocksRequest request = {table.key, table.stamp + 1, next_random(&state) % 8,
+		                            next_random(&state) % BLOCKS};
+
+		CHECK(rig_call(&channel, OP_ODD_BLOCKS, &request, sizeof request) == STATUS_STALE);
+		patched_stamp(patch_for(&table, table.stamp, table.stamp + 1), rows);
+		for (size_t block = first; block < first + count; block++)
+			oddities[block] = rows.oddities;
+		rig_send(&channel, OP_ODD_BLOCKS, &request, sizeof request);
+
+		size_t listed = rig_receive(&channel).length / sizeof(uint32_t), expected = 0;
+		for (uint32_t block = request.first_block;
+		     block < BLOCKS && expected < ODD_BLOCKS_PER_REPLY; block++)
+			if (oddities[block] & request.oddities)
+				CHECK(((uint32_t *) channel.buffer)[expected++] == block);
+		CHECK(listed == expected);
+	}
+	end(&table);
+}
+
 static uint64_t
 evicted(CacheFilter filter)
 {
@@ -419,6 +457,7 @@ main(int argc, char **argv)
 	test_drift();
 	test_added_tags();
 	test_filters();
+	test_odd_blocks();
 	test_sharing();
 	test_large_answers();
 	for (int gpus = 2; placement == PLACE_GPU && gpus <= 4; gpus *= 2)

@@ -4,12 +4,15 @@
 
 #include "engine/contract.h"
 #include "engine/samples.h"
-#include "engine/codec/codec.h"
+#include "engine/serve/queries.h"
 #include "common/service/memory.h"
 
 #define ROUNDS 60000
 #define ROWS 24
-#define BODY_BYTES 16384
+#define BLOCKS 40
+#define MOST_DIMS 130
+#define MOST_PROBES 12
+#define BODY_BYTES 32768
 
 static uint64_t state = 1;
 
@@ -20,52 +23,88 @@ below(size_t limit)
 }
 
 static size_t
-write_put(char *body, Shape shape)
+write_put(char *body, Shape shape, size_t tag_count)
 {
 	size_t updates_at = round_up(sizeof(PutRequest) + ROWS * value_bytes(shape), 8);
 	BlockUpdate *updates = (BlockUpdate *) (body + updates_at);
 
 	*(PutRequest *) body = (PutRequest){3, ROWS};
 	fill_rows(body + sizeof(PutRequest), below(KIND_COUNT), shape, below(1000), ROWS);
-	updates[0] = (BlockUpdate){below(40), ROWS / 2, {1, 1, 0}};
-	updates[1] = (BlockUpdate){below(40), KEEP_ROWS, {1, 1, 0}};
-	updates[2] = (BlockUpdate){below(40), ROWS / 2, {1, 1, 0}};
+	for (size_t b = 0; b < 3; b++)
+		updates[b] = (BlockUpdate){
+			below(BLOCKS), b == 1 ? KEEP_ROWS : ROWS / 2, {1, below(4), 0, below(8), 1}};
 	for (size_t i = 0; i < ROWS; i++)
 		((uint16_t *) (updates + 3))[i] = (i + 1) | (below(30) ? 0 : ROW_UNBOUNDED);
-	return updates_at + 3 * sizeof(BlockUpdate) + ROWS * sizeof(uint16_t);
+	return updates_at + 3 * sizeof(BlockUpdate) +
+	       ROWS * (sizeof(uint16_t) + tag_count * sizeof(int64_t) + 1);
 }
 
 static size_t
-write_request(char *body, Operation operation, CacheKey key, uint64_t stamp)
+write_query(char *body, Operation operation, CacheKey key)
 {
 	Metric metric = key.shape.element == ELEMENT_HASH ? METRIC_HAMMING : METRIC_COSINE + below(4);
-	uint32_t probes = 1 + below(12);
+	static uint64_t probes[MOST_PROBES * MOST_DIMS];
+	SearchedCache cache = {.key = key, .stamp = 1};
+	SearchMessage search = {.head = {.want = 1 + below(20),
+	                                 .max_distance = 1.5,
+	                                 .metric = metric,
+	                                 .probe_count = 1 + below(MOST_PROBES),
+	                                 .cache_count = 1},
+	                        .caches = &cache,
+	                        .probes = probes};
 
-	switch (operation)
+	if (operation == OP_SEARCH)
 	{
-		case OP_LEASE:
-			*(LeaseRequest *) body = (LeaseRequest){.key = key, .stamp = stamp, .table_blocks = 40};
-			return sizeof(LeaseRequest);
-		case OP_BLOCKS:
-			*(BlocksRequest *) body = (BlocksRequest){below(50), below(50)};
-			return sizeof(BlocksRequest);
-		case OP_PUT:
-			return write_put(body, key.shape);
-		case OP_COMMIT:
-			*(CommitRequest *) body = (CommitRequest){stamp, 30 + below(20), 0};
-			return sizeof(CommitRequest) + below(100);
-		case OP_SEARCH:
-			*(SearchRequest *) body = (SearchRequest){key, 1, 1 + below(20), 1.5, metric, probes};
-			fill_rows(body + sizeof(SearchRequest), below(KIND_COUNT), key.shape, below(99),
-			          probes);
-			return sizeof(SearchRequest) + probes * value_bytes(key.shape);
-		case OP_PAIRS:
-			*(PairsRequest *) body = (PairsRequest){key, 1, 0.5, metric, below(45)};
-			return sizeof(PairsRequest);
-		default:
-			*(EvictRequest *) body = (EvictRequest){.database = 1, .table = below(60)};
-			return sizeof(EvictRequest);
+		fill_rows(probes, below(KIND_COUNT), key.shape, below(99), search.head.probe_count);
+		return search_message_write(&search, body);
 	}
+	if (operation == OP_PAIRS)
+	{
+		*(PairsRequest *) body = (PairsRequest){key, 1, 0.5, metric, below(BLOCKS + 5)};
+		return sizeof(PairsRequest);
+	}
+	*(OddBlocksRequest *) body = (OddBlocksRequest){key, 1, below(8), below(BLOCKS + 5)};
+	return sizeof(OddBlocksRequest);
+}
+
+static size_t
+write_patch(char *body, CacheKey key, const CacheState *seen)
+{
+	static const Operation carried[] = {0, OP_SEARCH, OP_PAIRS, OP_ODD_BLOCKS};
+	PatchRequest *patch = (PatchRequest *) body;
+	size_t end = round_up(
+		sizeof *patch + write_put(body + sizeof *patch, key.shape, count_tags(seen->tags)), 8);
+
+	*patch =
+		(PatchRequest){key, seen->stamp, seen->stamp + 1, {0}, carried[below(4)], end, below(3), 0};
+	memcpy(patch->tags, seen->tags, sizeof patch->tags);
+	return end + (patch->next_operation ? write_query(body + end, patch->next_operation, key) : 0);
+}
+
+static size_t
+write_sweep(char *body, CacheKey key, const CacheState *seen)
+{
+	SweepRequest *sweep = (SweepRequest *) body;
+
+	*sweep = rig_sweep_request(key, seen->stamp + 1, BLOCKS * BLOCK_TUPLES);
+	sweep->sweep = seen->sweep;
+	sweep->count = below(2) ? UINT32_MAX : below(BLOCKS);
+	sweep->want = below(BLOCKS);
+	sweep->flags |= below(32);
+	sweep->family = below(2);
+	sweep->tags[below(MAX_TAGS)] = below(5) ? 0 : below(12);
+	return sizeof *sweep + write_put(body + sizeof *sweep, key.shape, count_tags(seen->tags));
+}
+
+static size_t
+write_request(char *body, Operation operation, CacheKey key, const CacheState *seen)
+{
+	if (is_query(operation))
+		return write_query(body, operation, key);
+	if (operation == OP_PATCH || operation == OP_SWEEP)
+		return (operation == OP_PATCH ? write_patch : write_sweep)(body, key, seen);
+	*(CacheFilter *) body = (CacheFilter){.database = 1, .table = below(60)};
+	return sizeof(CacheFilter);
 }
 
 static size_t
@@ -77,7 +116,7 @@ damage(char *body, size_t length)
 	while (below(3) == 0)
 	{
 		size_t words = length / sizeof(uint32_t);
-		size_t word = below(2) ? below(MIN(words, 20)) : words - 1 - below(MIN(words, 32));
+		size_t word = below(2) ? below(MIN(words, 48)) : words - 1 - below(MIN(words, 32));
 		((uint32_t *) body)[word] = below(2) ? edges[below(10)] : next_random(&state) >> below(64);
 	}
 	return below(20) ? length : below(BODY_BYTES);
@@ -86,11 +125,13 @@ damage(char *body, size_t length)
 int
 main(void)
 {
-	const Shape shapes[] = {HASH_SHAPE, FLOAT_SHAPE(1), FLOAT_SHAPE(7), FLOAT_SHAPE(130)};
-	static const Operation operations[] = {OP_LEASE,  OP_BLOCKS, OP_PUT,   OP_PUT,    OP_COMMIT,
-	                                       OP_SEARCH, OP_PAIRS,  OP_EVICT, OP_CACHES, OP_DEVICES};
+	const Shape shapes[] = {HASH_SHAPE, FLOAT_SHAPE(1), FLOAT_SHAPE(7), FLOAT_SHAPE(MOST_DIMS)};
+	static const Operation operations[] = {OP_SWEEP,  OP_SWEEP,  OP_SWEEP,      OP_PATCH,
+	                                       OP_SEARCH, OP_PAIRS,  OP_ODD_BLOCKS, OP_EVICT,
+	                                       OP_CACHES, OP_DEVICES};
 	static uint64_t body[BODY_BYTES / sizeof(uint64_t)];
 	size_t outcomes[STATUS_NO_SERVICE] = {0}, searches = 0;
+	CacheState seen[4] = {0};
 	ServiceSettings settings = rig_settings(0);
 
 	settings.cpu_memory_limit = 1 << 20;
@@ -100,16 +141,23 @@ main(void)
 	{
 		uint32_t table = round / 10 % 4;
 		CacheKey key = {1, 1 + table, 1, shapes[table], PLACE_CPU, {0}};
-		Operation operation = below(30) ? operations[round % 10] : below(12);
-		size_t length = damage((char *) body, write_request((char *) body, operation, key, round));
+		Operation operation = below(30) ? operations[round % 10] : below(16);
+		size_t length =
+			damage((char *) body, write_request((char *) body, operation, key, &seen[table]));
 
 		snprintf(rig_case, sizeof rig_case, "round %lu, operation %d", round, operation);
 		Status status = rig_call(&channel, operation, body, length);
 		CHECK(status < STATUS_FAILED);
 		outcomes[status]++;
-		searches += operation == OP_SEARCH && status == STATUS_SUCCESS;
+		if (operation == OP_SWEEP && status == STATUS_SUCCESS)
+			seen[table] = ((SweepReply *) channel.buffer)->state;
+		searches += operation == OP_SEARCH && status == STATUS_SUCCESS &&
+		            ((SearchReply *) channel.buffer)->rows_scanned > 0;
 	}
 	CHECK(searches > ROUNDS / 100 && outcomes[STATUS_BAD_REQUEST] > ROUNDS / 100);
+
+	CacheFilter everything = {.database = 1};
+	CHECK(rig_call(&channel, OP_EVICT, &everything, sizeof everything) == STATUS_SUCCESS);
 
 	Table table = {{1, 99, 1, FLOAT_SHAPE(7), PLACE_CPU, {0}},
 	               1,

@@ -221,6 +221,16 @@ cache_bytes_on(const Cache *cache, const Device *device)
 	return bytes;
 }
 
+uint32_t
+cache_oddities(const Cache *cache)
+{
+	uint32_t oddities = 0;
+
+	for (int kind = 0; kind < ODDITY_COUNT; kind++)
+		oddities |= (cache->map.odd_blocks[kind] > 0) << kind;
+	return oddities;
+}
+
 bool
 cache_is_temporary(const Cache *cache)
 {

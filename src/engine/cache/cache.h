@@ -40,6 +40,7 @@ typedef struct Cache
 	TagId tags[MAX_TAGS]; /* in the order of their planes; 0 after the last */
 	Store store;
 	RowMap map;
+	float longest;     /* the highest that any block's state has had */
 	Codebook codebook; /* has no centre until the first rows arrive */
 	Review review;
 	size_t host_bytes; /* charged to the CPU for all but the store */
@@ -110,6 +111,9 @@ extern void cache_recount(Cache *cache);
 
 /* What the cache holds on the device, spare planes included. */
 extern size_t cache_bytes_on(const Cache *cache, const Device *device);
+
+/* The Oddities that any of its blocks has. */
+extern uint32_t cache_oddities(const Cache *cache);
 
 extern bool cache_is_temporary(const Cache *cache);
 extern uint32_t count_tags(const TagId tags[MAX_TAGS]);

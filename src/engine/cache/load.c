@@ -97,6 +97,7 @@ load_apply(Cache *cache, const Put *put)
 	for (const BlockUpdate *update = put->updates; update < put->updates + put->blocks; update++)
 	{
 		rowmap_set_state(map, update->block, update->state);
+		cache->longest = fmaxf(cache->longest, update->state.longest);
 		if (update->rows != KEEP_ROWS)
 			rowmap_clear_block(map, update->block, &freed);
 	}

@@ -9,6 +9,8 @@
 /* A join skips slots in runs of so many, which keeps the list of runs short to walk. */
 #define RUN_SLOTS 1024
 
+#define WORD_BITS 64
+
 /* Flags above a RowId's 48 bits. */
 #define HELD ((RowId) 1 << 63)
 #define UNBOUNDED ((RowId) 1 << 62)
@@ -52,6 +54,8 @@ rowmap_resize(RowMap *map, size_t blocks, size_t slots)
 		map->states =
 			extend_with_zeros(map->states, map->block_capacity, blocks, sizeof(BlockState));
 		map->chains = extend_with_zeros(map->chains, map->block_capacity, blocks, sizeof(uint32_t));
+		map->odd_bits = extend_with_zeros(map->odd_bits, howmany(map->block_capacity, WORD_BITS),
+		                                  howmany(blocks, WORD_BITS), sizeof *map->odd_bits);
 		map->block_capacity = blocks;
 	}
 	if (slots > map->slot_capacity)
@@ -69,6 +73,7 @@ rowmap_free(RowMap *map)
 {
 	free_zeroed(map->states, map->block_capacity * sizeof(BlockState));
 	free(map->chains);
+	free(map->odd_bits);
 	free(map->rows);
 	free(map->links);
 	free(map->highest);
@@ -82,6 +87,12 @@ rowmap_set_state(RowMap *map, uint32_t block, BlockState state)
 	assert(block < map->block_capacity);
 	map->blocks_loaded -= map->states[block].lsn || map->states[block].hash;
 	map->blocks_loaded += state.lsn || state.hash;
+	for (int kind = 0; kind < ODDITY_COUNT; kind++)
+		if ((map->states[block].oddities ^ state.oddities) >> kind & 1)
+		{
+			map->odd_bits[block / WORD_BITS][kind] ^= (uint64_t) 1 << block % WORD_BITS;
+			map->odd_blocks[kind] += state.oddities >> kind & 1 ? 1 : -1;
+		}
 	map->states[block] = state;
 	map->blocks_used = MAX(map->blocks_used, block + 1);
 }
@@ -93,6 +104,26 @@ rowmap_read_states(const RowMap *map, uint32_t first, uint32_t count, BlockState
 		states[i] = first + i < map->blocks_used ? map->states[first + i] : (BlockState){0};
 }
 
+size_t
+rowmap_odd_blocks(const RowMap *map, uint32_t oddities, uint32_t first, uint32_t *blocks)
+{
+	size_t count = 0;
+
+	for (size_t word = first / WORD_BITS;
+	     word * WORD_BITS < map->blocks_used && count < ODD_BLOCKS_PER_REPLY; word++)
+	{
+		uint64_t bits = 0;
+
+		for (int kind = 0; kind < ODDITY_COUNT; kind++)
+			bits |= oddities >> kind & 1 ? map->odd_bits[word][kind] : 0;
+		if (word == first / WORD_BITS)
+			bits &= UINT64_MAX << first % WORD_BITS;
+		for (; bits && count < ODD_BLOCKS_PER_REPLY; bits &= bits - 1)
+			blocks[count++] = word * WORD_BITS + __builtin_ctzll(bits);
+	}
+	return count;
+}
+
 void
 rowmap_trim(RowMap *map)
 {
@@ -100,7 +131,7 @@ rowmap_trim(RowMap *map)
 	{
 		const BlockState *last = &map->states[map->blocks_used - 1];
 
-		if (map->chains[map->blocks_used - 1] || last->lsn || last->hash)
+		if (map->chains[map->blocks_used - 1] || last->lsn || last->hash || last->oddities)
 			return;
 	}
 }

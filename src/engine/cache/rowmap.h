@@ -22,6 +22,8 @@ typedef struct RowMap
 	size_t block_capacity;
 	uint32_t blocks_used; /* blocks from here on are empty and have no state */
 	uint32_t blocks_loaded;
+	uint64_t (*odd_bits)[ODDITY_COUNT]; /* a bit for each block, so that few are quick to list */
+	uint32_t odd_blocks[ODDITY_COUNT];
 
 	RowId *rows;
 	uint32_t *links;
@@ -44,6 +46,10 @@ extern void rowmap_set_state(RowMap *map, uint32_t block, BlockState state);
 /* Any blocks may be asked for. */
 extern void rowmap_read_states(const RowMap *map, uint32_t first, uint32_t count,
                                BlockState *states);
+
+/* Lists at most ODD_BLOCKS_PER_REPLY, and returns how many. */
+extern size_t rowmap_odd_blocks(const RowMap *map, uint32_t oddities, uint32_t first,
+                                uint32_t *blocks);
 
 /* Lowers blocks_used past the blocks that a shortened table has lost. */
 extern void rowmap_trim(RowMap *map);

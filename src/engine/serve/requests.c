@@ -4,7 +4,7 @@
 #include "engine/cache/history.h"
 #include "engine/cache/rebuild.h"
 #include "engine/serve/lease.h"
-#include "engine/serve/scheduler.h"
+#include "engine/serve/queries.h"
 #include "engine/serve/update.h"
 
 /* A handler returns false for a malformed request. The body is at least its fixed part. */
@@ -140,8 +140,6 @@ static const Handler handlers[] = {
 	[OP_BLOCKS] = {sizeof(BlocksRequest), true, handle_blocks},
 	[OP_PUT] = {sizeof(PutRequest), true, handle_put},
 	[OP_COMMIT] = {sizeof(CommitRequest), true, handle_commit},
-	[OP_SEARCH] = {sizeof(SearchRequest), false, handle_search},
-	[OP_PAIRS] = {sizeof(PairsRequest), false, handle_pairs},
 	[OP_CACHES] = {0, false, handle_caches},
 	[OP_DEVICES] = {0, false, handle_devices},
 	[OP_EVICT] = {sizeof(CacheFilter), false, handle_evict},
@@ -155,9 +153,16 @@ handle_request(Client *client, const Message *message)
 	bool known = message->code >= OP_LEASE && message->code < sizeof handlers / sizeof *handlers;
 	const Handler *handler = known ? &handlers[message->code] : NULL;
 
-	if (handler && handler->needs_lease && !client->leased)
+	const char *body = client->channel.buffer;
+	bool valid = true;
+
+	if (is_query(message->code))
+		valid = handle_query(client, message->code, body, message->length);
+	else if (handler && handler->needs_lease && !client->leased)
 		client_report(client, STATUS_STALE);
-	else if (!handler || message->length < handler->fixed_bytes ||
-	         !handler->handle(client, client->channel.buffer, message->length))
+	else
+		valid = handler && message->length >= handler->fixed_bytes &&
+		        handler->handle(client, body, message->length);
+	if (!valid)
 		client_report(client, STATUS_BAD_REQUEST);
 }

@@ -7,16 +7,13 @@
 #include "engine/cache/fit.h"
 #include "engine/cache/load.h"
 #include "engine/cache/sweep.h"
-#include "engine/serve/job.h"
+#include "engine/serve/queries.h"
 
 /* The values that a thread encodes in about a millisecond, at worst. */
 #define THREAD_SLICE_BYTES ((size_t) 256 << 10)
 
 /* A request up to this size takes less time than a pass, and is not queued behind one. */
 #define SMALL_REQUEST_BYTES ((size_t) 128 << 10)
-
-/* The handlers take the fixed part of a request to be there. */
-#define SMALLEST_CARRIED_BYTES MAX(sizeof(SearchHead), sizeof(PairsRequest))
 
 typedef struct Update
 {
@@ -67,7 +64,7 @@ judge_patch(const void *context, const BlockUpdate *update)
 	const RowMap *map = context;
 
 	if (update->block >= map->blocks_used)
-		return rows_of_update(update) > 0 ? TAKE_BLOCK : SKIP_BLOCK;
+		return rows_of_update(update) > 0 || update->state.oddities ? TAKE_BLOCK : SKIP_BLOCK;
 	return update->state.hash && update->state.hash == map->states[update->block].hash ? TAKE_STATE
 	                                                                                   : TAKE_BLOCK;
 }
@@ -146,7 +143,7 @@ answer_patch(const Update *update)
 	const char *body = client->channel.buffer + patch->next_offset;
 	size_t length = update->length - patch->next_offset;
 
-	if (!(patch->next_operation == OP_SEARCH ? handle_search : handle_pairs)(client, body, length))
+	if (!handle_query(client, patch->next_operation, body, length))
 		client_report(client, STATUS_BAD_REQUEST);
 }
 
@@ -302,12 +299,11 @@ bool
 handle_patch(Client *client, const char *body, size_t length)
 {
 	PatchRequest patch = *(const PatchRequest *) body;
-	bool carries = patch.next_operation == OP_SEARCH || patch.next_operation == OP_PAIRS;
+	bool carries = is_query(patch.next_operation);
 	size_t put_end = carries ? patch.next_offset : length;
 
 	if (!is_valid_key(&patch.key) || (patch.next_operation && !carries) || put_end < sizeof patch ||
-	    put_end > length ||
-	    (carries && (put_end % sizeof(uint64_t) != 0 || length - put_end < SMALLEST_CARRIED_BYTES)))
+	    put_end > length || (carries && put_end % sizeof(uint64_t) != 0))
 		return false;
 	admit((Update){client, OP_PATCH, .patch = patch, .length = length}, put_end);
 	return true;

@@ -141,11 +141,13 @@ rig_write_put(Channel *channel, size_t at, Shape shape, RigRows rows)
 	{
 		BlockUpdate *update = (BlockUpdate *) (body + updates_at) + b;
 
-		*update = (BlockUpdate){.block = rows.first / BLOCK_TUPLES + b};
+		*update =
+			(BlockUpdate){.block = rows.first / BLOCK_TUPLES + b, .state.oddities = rows.oddities};
 		if (!rows.values)
 			continue;
 		update->rows = MIN(BLOCK_TUPLES, count - b * BLOCK_TUPLES);
-		update->state = (BlockState){1, rows.hash ?: ++hashes << 8, 0};
+		update->state.lsn = 1;
+		update->state.hash = rows.hash ?: ++hashes << 8;
 	}
 	for (size_t i = 0; i < count; i++)
 		((uint16_t *) (body + offsets_at))[i] = (uint16_t) ROW_ID(i);
@@ -239,7 +241,8 @@ rig_load_tagged(Channel *channel, CacheKey key, uint64_t stamp, const void *valu
 
 	request.family = tags.family;
 	memcpy(request.tags, tags.ids, sizeof request.tags);
-	return rig_sweep_all(channel, request, (RigRows){0, rows, values, tags, 0});
+	return rig_sweep_all(channel, request,
+	                     (RigRows){.count = rows, .values = values, .tags = tags});
 }
 
 Status

@@ -51,7 +51,8 @@ typedef struct RigRows
 	size_t count;
 	const void *values; /* from row `first` on, as are the tags; NULL empties the blocks */
 	RigTags tags;
-	uint64_t hash; /* of each block; 0 for a new one every time */
+	uint64_t hash;     /* of each block; 0 for a new one every time */
+	uint32_t oddities; /* of each block, even if it is emptied */
 } RigRows;
 
 /* Writes a put at `at` in the channel's buffer, and returns where it ends. */
