@@ -4,7 +4,8 @@ CREATE FUNCTION facevec_list_caches(
     OUT database_oid oid, OUT relation_oid oid, OUT attnum smallint, OUT dims integer,
     OUT placement text, OUT rows bigint, OUT gpu_rows bigint, OUT gpu_bytes bigint,
     OUT cpu_bytes bigint, OUT spare_bytes bigint, OUT sketch_axes integer, OUT searches bigint,
-    OUT idle_seconds float8, OUT loading boolean, OUT blocks_loaded bigint, OUT table_blocks bigint)
+    OUT idle_seconds float8, OUT loading boolean, OUT blocks_loaded bigint, OUT table_blocks bigint,
+    OUT loader_pid integer, OUT tag_attnums smallint[])
 RETURNS SETOF record AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 10;
 
 CREATE VIEW facevec_caches AS
@@ -16,7 +17,12 @@ SELECT d.datname AS database,
        c.searches,
        make_interval(secs => c.idle_seconds) AS idle,
        c.loading,
-       least(1, c.blocks_loaded::float8 / nullif(c.table_blocks, 0)::float8) AS progress
+       least(1, c.blocks_loaded::float8 / nullif(c.table_blocks, 0)::float8) AS progress,
+       nullif(c.loader_pid, 0) AS loader_pid,
+       CASE WHEN here THEN ARRAY(SELECT t.attname FROM pg_catalog.pg_attribute t
+                                  WHERE t.attrelid = c.relation_oid
+                                    AND t.attnum = ANY (c.tag_attnums) ORDER BY t.attnum)
+       END AS filter_cols
   FROM facevec_list_caches() c
        LEFT JOIN pg_catalog.pg_database d ON d.oid = c.database_oid
        CROSS JOIN LATERAL (SELECT d.datname = current_database()) this(here)
@@ -41,26 +47,4 @@ CREATE FUNCTION facevec_stop() RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE;
 COMMENT ON FUNCTION facevec_stop IS 'ends the engine, which the next search starts again';
 REVOKE ALL ON FUNCTION facevec_stop FROM PUBLIC;
-
--- The engine notices other drops by their files going away; a dropped column leaves its file.
--- The table stays locked until the commit, so nobody loads the column again.
-CREATE FUNCTION facevec_free_dropped_columns() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    dropped record;
-BEGIN
-    FOR dropped IN SELECT objid, objsubid
-                     FROM pg_event_trigger_dropped_objects() JOIN pg_class ON oid = objid
-                    WHERE object_type = 'table column'
-    LOOP
-        PERFORM @extschema@.facevec_evict(dropped.objid)
-           FROM @extschema@.facevec_list_caches() JOIN pg_database ON oid = database_oid
-          WHERE (datname, relation_oid, attnum) = (current_database(), dropped.objid, dropped.objsubid);
-    END LOOP;
-END $$;
-REVOKE ALL ON FUNCTION facevec_free_dropped_columns FROM PUBLIC;
-
-CREATE EVENT TRIGGER facevec_free_dropped_columns ON sql_drop
-EXECUTE FUNCTION facevec_free_dropped_columns();
-ALTER EVENT TRIGGER facevec_free_dropped_columns ENABLE ALWAYS;
 

@@ -2,86 +2,53 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
-#include "commands/dbcommands.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
-#include "utils/rls.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "link/client.h"
+#include "admin/visibility.h"
+#include "link/retry.h"
+#include "mirror/column.h"
 #include "privacy.h"
-#include "settings.h"
+#include "search/route.h"
 
-/*
- * A copy of the reply; NULL, with length 0, if the engine is not running and need not be started.
- * Further tries are for a connection to an engine that has ended, or is ending.
+/* A copy of the reply; NULL, with length 0, if the engine is not running and need not be started.
  */
 static void *
 ask_engine(Operation operation, const void *request, size_t request_length, bool start,
            size_t *length)
 {
+	Reply reply = link_ask(SERVICE_ENGINE, start, operation, request, request_length);
+
 	*length = 0;
-	for (int tries = 0; tries < 3 && link_connect(SERVICE_ENGINE, start); tries++)
-	{
-		if (request)
-			memcpy(link_buffer(SERVICE_ENGINE, request_length), request, request_length);
-
-		Reply reply = link_call(SERVICE_ENGINE, operation, request_length);
-
-		if (reply.status == STATUS_SUCCESS)
-		{
-			*length = reply.length;
-			return memcpy(palloc(reply.length), reply.body, reply.length);
-		}
-		if (reply.status != STATUS_NO_SERVICE)
-			ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
-			        errmsg("the facevec engine refused a request: %.*s", (int) reply.length,
-			               (const char *) reply.body));
-	}
-	if (start)
+	if (reply.status == STATUS_NO_SERVICE && !start)
+		return NULL;
+	if (reply.status != STATUS_SUCCESS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		        errmsg("the facevec engine is not available: %s", link_failure(SERVICE_ENGINE)));
-	return NULL;
+		        errmsg("the facevec engine is not available: %s", (const char *) reply.body));
+	*length = reply.length;
+	return memcpy(palloc(reply.length), reply.body, reply.length);
 }
 
-/* As in pg_stats, row-level security hides a table: even its row count may be a secret. */
-static bool
-may_read_column(Oid table, AttrNumber attnum)
+static Datum
+tag_columns(const CacheState *state)
 {
-	bool missing = false;
+	Datum attnums[MAX_TAGS];
+	int count = 0;
 
-	return (pg_class_aclcheck_ext(table, GetUserId(), ACL_SELECT, &missing) == ACLCHECK_OK ||
-	        pg_attribute_aclcheck_ext(table, attnum, GetUserId(), ACL_SELECT, &missing) ==
-	            ACLCHECK_OK) &&
-	       check_enable_rls(table, InvalidOid, true) != RLS_ENABLED;
+	for (; count < MAX_TAGS && state->tags[count]; count++)
+		attnums[count] = Int16GetDatum(tag_column(state->tags[count]));
+	return PointerGetDatum(
+		construct_array(attnums, count, INT2OID, sizeof(int16), true, TYPALIGN_SHORT));
 }
 
-/* A partition is read through its parents, under their privileges. */
-static bool
-may_see(const CacheKey *key)
-{
-	if (superuser())
-		return true;
-
-	char *column =
-		key->database == MyDatabaseId ? get_attname(key->table, key->column, true) : NULL;
-	ListCell *table;
-
-	if (!column)
-		return false;
-	foreach(table, lcons_oid(key->table, get_partition_ancestors(key->table)))
-		if (may_read_column(lfirst_oid(table), get_attnum(lfirst_oid(table), column)))
-			return true;
-	return false;
-}
-
+/* Under the SQL of version 1.0 the result has fewer columns, and takes the first of these. */
 static void
 put_cache(ReturnSetInfo *result, const CacheInfo *info)
 {
@@ -105,6 +72,8 @@ put_cache(ReturnSetInfo *result, const CacheInfo *info)
 		BoolGetDatum(info->loading),
 		Int64GetDatum(info->blocks_loaded),
 		Int64GetDatum(info->table_blocks),
+		Int32GetDatum(info->loader_pid),
+		tag_columns(&info->state),
 	};
 	bool nulls[lengthof(values)] = {false};
 
@@ -114,12 +83,12 @@ put_cache(ReturnSetInfo *result, const CacheInfo *info)
 SQL_FUNCTION(facevec_list_caches)
 {
 	size_t length;
-	const CacheInfo *galleries = ask_engine(OP_CACHES, NULL, 0, false, &length);
+	const CacheInfo *caches = ask_engine(OP_CACHES, NULL, 0, false, &length);
 
 	InitMaterializedSRF(fcinfo, 0);
 	for (size_t i = 0; i < length / sizeof(CacheInfo); i++)
-		if (may_see(&galleries[i].key))
-			put_cache((ReturnSetInfo *) fcinfo->resultinfo, &galleries[i]);
+		if (may_see_column(key_column(&caches[i].key)))
+			put_cache((ReturnSetInfo *) fcinfo->resultinfo, &caches[i]);
 	return (Datum) 0;
 }
 
@@ -127,8 +96,7 @@ SQL_FUNCTION(facevec_list_devices)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	size_t length;
-	const DeviceInfo *devices =
-		ask_engine(OP_DEVICES, NULL, 0, device_setting != DEVICE_OFF, &length);
+	const DeviceInfo *devices = ask_engine(OP_DEVICES, NULL, 0, engine_is_allowed(), &length);
 
 	InitMaterializedSRF(fcinfo, 0);
 	for (size_t i = 0; i < length / sizeof(DeviceInfo); i++)
@@ -140,7 +108,8 @@ SQL_FUNCTION(facevec_list_devices)
 			Int64GetDatum(devices[i].used_bytes),
 			Int64GetDatum(devices[i].limit_bytes),
 		};
-		bool nulls[lengthof(values)] = {false};
+		/* The memory in use would tell how many faces others have. */
+		bool nulls[lengthof(values)] = {[3] = !may_see_everything()};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	}
@@ -173,7 +142,7 @@ SQL_FUNCTION(facevec_evict)
 	check_owner(parent);
 	foreach(table, find_all_inheritors(parent, NoLock, NULL))
 	{
-		EvictRequest request = {.database = MyDatabaseId, .table = lfirst_oid(table)};
+		CacheFilter request = {.database = MyDatabaseId, .table = lfirst_oid(table)};
 		size_t length;
 		const uint64 *count = ask_engine(OP_EVICT, &request, sizeof request, false, &length);
 

@@ -17,7 +17,10 @@
 #include "utils/varlena.h"
 
 #include "admin/prewarm.h"
+#include "link/worker.h"
 #include "settings.h"
+
+#define WORKER_TYPE "facevec prewarm"
 
 PGDLLEXPORT void facevec_prewarm_launcher(Datum unused);
 PGDLLEXPORT void facevec_prewarm_entry(Datum entry_number);
@@ -41,28 +44,12 @@ listed_entries(void)
 	return entries;
 }
 
-static BackgroundWorker
-describe_worker(const char *function)
-{
-	BackgroundWorker worker = {
-		.bgw_name = "facevec prewarm",
-		.bgw_type = "facevec prewarm",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_ConsistentState,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "$libdir/facevec",
-	};
-
-	strlcpy(worker.bgw_function_name, function, BGW_MAXLEN);
-	return worker;
-}
-
 void
 prewarm_at_server_start(void)
 {
 	if (process_shared_preload_libraries_in_progress && *prewarm_tables_setting)
 	{
-		BackgroundWorker launcher = describe_worker("facevec_prewarm_launcher");
+		BackgroundWorker launcher = describe_worker(WORKER_TYPE, "facevec_prewarm_launcher", true);
 
 		RegisterBackgroundWorker(&launcher);
 	}
@@ -79,7 +66,7 @@ facevec_prewarm_launcher(Datum unused)
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	for (int entry = 0; entry < count; entry++)
 	{
-		BackgroundWorker worker = describe_worker("facevec_prewarm_entry");
+		BackgroundWorker worker = describe_worker(WORKER_TYPE, "facevec_prewarm_entry", true);
 		BackgroundWorkerHandle *handle;
 
 		worker.bgw_main_arg = Int32GetDatum(entry);

@@ -17,12 +17,9 @@ enum
 	CHUNK_DATA,
 };
 
-void
-toast_reader_open(ToastReader *reader, Relation table)
+static void
+open_chunks(ToastReader *reader, Relation table)
 {
-	reader->chunks = NULL;
-	if (!OidIsValid(table->rd_rel->reltoastrelid))
-		return;
 	reader->chunks = table_open(table->rd_rel->reltoastrelid, AccessShareLock);
 	reader->valid_index =
 		toast_open_indexes(reader->chunks, AccessShareLock, &reader->indexes, &reader->index_count);
@@ -70,11 +67,13 @@ read_chunks(ToastReader *reader, Oid value_id, char *data, size_t size)
 }
 
 struct varlena *
-toast_reader_fetch(ToastReader *reader, struct varlena *pointer)
+toast_reader_fetch(ToastReader *reader, Relation table, Datum pointer)
 {
 	struct varatt_external place;
 
-	VARATT_EXTERNAL_GET_POINTER(place, pointer);
+	if (!reader->chunks)
+		open_chunks(reader, table);
+	VARATT_EXTERNAL_GET_POINTER(place, DatumGetPointer(pointer));
 	size_t size = VARATT_EXTERNAL_GET_EXTSIZE(place);
 	struct varlena *value = palloc(VARHDRSZ + size);
 

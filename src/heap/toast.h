@@ -4,19 +4,17 @@
 
 #include "utils/relcache.h"
 
+/* Start it as all zero. It opens and locks the TOAST table on first use. */
 typedef struct ToastReader
 {
-	Relation chunks; /* NULL if the table has no TOAST table */
+	Relation chunks;
 	Relation *indexes;
 	int index_count;
 	int valid_index;
 } ToastReader;
 
-/* Takes heavyweight locks. */
-extern void toast_reader_open(ToastReader *reader, Relation table);
-extern void toast_reader_close(ToastReader *reader);
-
 /* The palloc'd value, perhaps compressed. NULL if a chunk is gone: then no snapshot sees it. */
-extern struct varlena *toast_reader_fetch(ToastReader *reader, struct varlena *pointer);
+extern struct varlena *toast_reader_fetch(ToastReader *reader, Relation table, Datum pointer);
+extern void toast_reader_close(ToastReader *reader);
 
 #endif

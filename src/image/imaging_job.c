@@ -6,7 +6,7 @@
 #include "link/retry.h"
 #include "settings.h"
 
-static const Service imaging = SERVICE_TRAINER;
+static const Service imaging = SERVICE_IMAGING;
 
 typedef struct PlacedJob
 {

@@ -12,8 +12,3 @@ LIBS_facevec-imaging-cuda.so = -shared $(CUDA_LIBS) -lcublas -lcusolver \
 $(BUILD)/bin/facevec-imaging-cuda.so: $(call objects,cuda/imaging/algebra.cu)
 $(call objects,cuda/imaging/algebra.cu): NVCC_FLAGS += -Xcompiler -fPIC
 endif
-
-# The old name, which link/worker.c still asks for.
-PROGRAMS_built += $(BUILD)/bin/facevec-trainer
-$(BUILD)/bin/facevec-trainer: $(BUILD)/bin/facevec-imaging
-	cp $< $@

@@ -1,4 +1,7 @@
-/* The access method's handler, and everything but scans: building, inserting and VACUUM. */
+/*
+ * The access method. An index stores nothing: it tells the planner that its column is searched, and
+ * has the library loaded. The pages of one that version 1.0 made are never read.
+ */
 #include "postgres.h"
 
 #include "access/tableam.h"
@@ -6,7 +9,6 @@
 #include "catalog/pg_opclass.h"
 #include "commands/vacuum.h"
 #include "nodes/execnodes.h"
-#include "storage/predicate.h"
 #include "utils/catcache.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -14,7 +16,6 @@
 
 #include "common/metric.h"
 #include "index/index.h"
-#include "mirror/journal.h"
 #include "privacy.h"
 
 static void
@@ -47,7 +48,6 @@ build(Relation table, Relation index, IndexInfo *definition)
 	IndexBuildResult *result = palloc0(sizeof(IndexBuildResult));
 
 	check_definition(table, definition);
-	journal_create(index, MAIN_FORKNUM);
 	result->heap_tuples = -1; /* leaves the table's statistics as they are */
 	return result;
 }
@@ -55,22 +55,12 @@ build(Relation table, Relation index, IndexInfo *definition)
 static void
 build_empty(Relation index)
 {
-	journal_create(index, INIT_FORKNUM);
 }
 
 static bool
 insert(Relation index, Datum *values, bool *nulls, ItemPointer tid, Relation table,
        IndexUniqueCheck unique_check, bool unchanged, IndexInfo *definition)
 {
-	/* A concurrent build offers every row. A reader's first sweep finds those. */
-	if (nulls[0] || definition->ii_Concurrent)
-		return false;
-	journal_append(index, ItemPointerGetBlockNumber(tid));
-	/*
-	 * A SERIALIZABLE reader locks the table and then reads the journal. One that came between the
-	 * heap's own check and this entry has seen neither, so the check is made again.
-	 */
-	CheckForSerializableConflictIn(table, NULL, InvalidBlockNumber);
 	return false;
 }
 
@@ -81,12 +71,9 @@ bulk_delete(IndexVacuumInfo *vacuum, IndexBulkDeleteResult *stats, IndexBulkDele
 	return stats;
 }
 
-/* Erasure is here because VACUUM skips bulk_delete when it has removed few rows. */
 static IndexBulkDeleteResult *
 vacuum_cleanup(IndexVacuumInfo *vacuum, IndexBulkDeleteResult *stats)
 {
-	if (!vacuum->analyze_only)
-		journal_demand_sweep(vacuum->index);
 	return stats;
 }
 

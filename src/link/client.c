@@ -9,16 +9,18 @@
 #include "portability/instr_time.h"
 #include "storage/latch.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "common/channel.h"
 #include "link/client.h"
+#include "link/wait.h"
 #include "link/worker.h"
+#include "settings.h"
 
 /* The last process may need seconds to give a GPU's memory back before the next can start. */
 #define START_TIMEOUT_MS 10000
+
+/* Backends that race to start the service may fill the worker slots for a moment. */
 #define REFUSALS_TO_WAIT_OUT 20
-#define PAUSE_AFTER_FAILED_START_MS 30000
 
 /* Waking a sleeping process takes as long as a small search. */
 #define SHORT_SPIN_US 15
@@ -30,16 +32,16 @@ typedef struct Link
 	Channel channel;
 	size_t dirty; /* bytes of the buffer used since the last scrub */
 	const char *failure;
-	TimestampTz next_start;
+	ServiceStatus status; /* a copy, which `failure` may point into */
 } Link;
 
 static Link links[SERVICE_COUNT];
 
 static void
-pause_briefly(void)
+pause_briefly(WaitReason reason)
 {
 	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 1,
-	                 PG_WAIT_EXTENSION);
+	                 wait_event_for(reason));
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
 }
@@ -66,43 +68,56 @@ try_connect(Service service)
 	return link->connected;
 }
 
+/* Ends when the service takes a connection, or when any process has noted a failed start. */
+static bool
+wait_for_start(Service service, uint32 failed_starts)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	BackgroundWorkerHandle *worker = NULL;
+	ServiceStatus status;
+	int refusals = 0;
+	pid_t pid;
+
+	while ((status = service_status(service)).failed_starts == failed_starts)
+	{
+		bool starting = worker && GetBackgroundWorkerPid(worker, &pid) != BGWH_STOPPED;
+
+		if (!starting && status.worker == 0)
+		{
+			worker = register_worker(service);
+			if (!worker && ++refusals > REFUSALS_TO_WAIT_OUT)
+				service_failed_to_start(
+					service, "no background worker slot is free; raise max_worker_processes", 0);
+		}
+		pause_briefly(WAIT_FOR_START);
+		if (try_connect(service))
+			return true;
+		if (TimestampDifferenceExceeds(started, GetCurrentTimestamp(), START_TIMEOUT_MS))
+			service_failed_to_start(service, "it took no connection within 10 seconds",
+			                        START_TIMEOUT_MS);
+	}
+	return false;
+}
+
+/* Only a session that can do without the service keeps to the pause after a failed start. */
 static bool
 start_and_connect(Service service)
 {
 	Link *link = &links[service];
-	TimestampTz started = GetCurrentTimestamp();
-	BackgroundWorkerHandle *worker = NULL;
-	int refusals = 0;
-	pid_t pid;
+	ServiceStatus status = service_status(service);
+	bool is_paused = device_setting == DEVICE_AUTO && GetCurrentTimestamp() < status.paused_until;
 
-	if (access(service_executable(service), X_OK) != 0)
-	{
-		link->failure = "its executable is missing from the server's library folder";
-		return false;
-	}
-	while (started >= link->next_start)
-	{
-		bool starting = worker && GetBackgroundWorkerPid(worker, &pid) != BGWH_STOPPED;
-
-		if (!starting && !worker_is_running(service))
-		{
-			worker = register_worker(service);
-			/* Backends that race to start the service may fill the slots for a moment. */
-			if (!worker && ++refusals > REFUSALS_TO_WAIT_OUT)
-			{
-				link->failure = "no background worker slot is free; raise max_worker_processes";
-				return false;
-			}
-		}
-		pause_briefly();
-		if (try_connect(service))
-			return true;
-		if (TimestampDifferenceExceeds(started, GetCurrentTimestamp(), START_TIMEOUT_MS))
-			link->next_start =
-				TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PAUSE_AFTER_FAILED_START_MS);
-	}
-	link->failure = "it did not start; the server log may say why";
+	if (!is_paused && wait_for_start(service, status.failed_starts))
+		return true;
+	link->status = service_status(service);
+	link->failure = link->status.failure;
 	return false;
+}
+
+bool
+link_is_connected(Service service)
+{
+	return links[service].connected;
 }
 
 bool
@@ -151,7 +166,7 @@ spin_for_reply(Channel *channel, Message *reply)
 }
 
 static Arrival
-sleep_for_reply(Service service, Message *reply)
+sleep_for_reply(Service service, WaitReason reason, Message *reply)
 {
 	Channel *channel = &links[service].channel;
 	volatile Arrival arrival = ARRIVAL_NONE;
@@ -163,7 +178,7 @@ sleep_for_reply(Service service, Message *reply)
 			CHECK_FOR_INTERRUPTS();
 			(void) WaitLatchOrSocket(MyLatch,
 			                         WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
-			                         channel->socket, -1, PG_WAIT_EXTENSION);
+			                         channel->socket, -1, wait_event_for(reason));
 			ResetLatch(MyLatch);
 			arrival = channel_receive(channel, reply);
 		}
@@ -177,6 +192,14 @@ sleep_for_reply(Service service, Message *reply)
 	return arrival;
 }
 
+static WaitReason
+reason_to_wait(Service service, uint32 operation)
+{
+	if (service == SERVICE_IMAGING)
+		return WAIT_FOR_IMAGING;
+	return operation == OP_SWEEP ? WAIT_FOR_LOAD : WAIT_FOR_ENGINE;
+}
+
 Reply
 link_call(Service service, uint32 operation, size_t length)
 {
@@ -187,7 +210,7 @@ link_call(Service service, uint32 operation, size_t length)
 	if (link->connected && channel_send(&link->channel, operation, length))
 		arrival = spin_for_reply(&link->channel, &reply);
 	if (arrival == ARRIVAL_NONE)
-		arrival = sleep_for_reply(service, &reply);
+		arrival = sleep_for_reply(service, reason_to_wait(service, operation), &reply);
 	if (arrival == ARRIVAL_MESSAGE)
 	{
 		link->dirty = Max(link->dirty, reply.length);
@@ -243,6 +266,6 @@ link_stop(Service service)
 	if (failed || worker.pid <= 0 || kill(worker.pid, SIGTERM) != 0)
 		return false;
 	while (kill(worker.pid, 0) == 0)
-		pause_briefly();
+		pause_briefly(WAIT_FOR_STOP);
 	return true;
 }

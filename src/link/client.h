@@ -7,7 +7,7 @@
 typedef enum Service
 {
 	SERVICE_ENGINE,  /* facevec-engine: caches and searches */
-	SERVICE_TRAINER, /* facevec-trainer: linear algebra on images, which must not stall searches */
+	SERVICE_IMAGING, /* facevec-imaging: work on images, which must not stall searches */
 	SERVICE_COUNT,
 } Service;
 
@@ -18,11 +18,15 @@ typedef struct Reply
 	size_t length;
 } Reply;
 
+#define FAILED_REPLY(status, text) ((Reply){status, text, sizeof(text)})
+#define STALE_REPLY FAILED_REPLY(STATUS_STALE, "the cache was lost again and again")
+
 /*
  * Connects unless connected, and with `start` also starts the service. Returns false if that
  * fails; link_failure() then says why.
  */
 extern bool link_connect(Service service, bool start);
+extern bool link_is_connected(Service service);
 extern const char *link_failure(Service service);
 
 /*
@@ -44,7 +48,7 @@ extern Reply link_send(Service service, uint32 operation, const void *request, s
 /* Zeroes the buffer and gives back the memory of a large one. Call it when a job ends. */
 extern void link_scrub(Service service);
 
-/* Gives back all that this backend holds in the service, such as a lease after an error. */
+/* Gives back all that this backend holds in the service, such as a job after an error. */
 extern void link_disconnect(Service service);
 
 /* Ends the service and waits until it is gone. Returns false if it was not running. */

@@ -12,6 +12,17 @@ put_init(Put *put, size_t start, Shape shape)
 	*put = (Put){.start = start, .value_bytes = value_bytes(shape)};
 	initStringInfo(&put->updates);
 	initStringInfo(&put->offsets);
+	initStringInfo(&put->tags);
+	initStringInfo(&put->nulls);
+}
+
+void
+put_free(Put *put)
+{
+	pfree(put->updates.data);
+	pfree(put->offsets.data);
+	pfree(put->tags.data);
+	pfree(put->nulls.data);
 }
 
 static size_t
@@ -29,20 +40,26 @@ put_reserve(Put *put, uint32 rows)
 }
 
 void
-put_add(Put *put, BlockUpdate update, const uint16 *offsets)
+put_add(Put *put, BlockUpdate update, const PutRow *rows)
 {
 	appendBinaryStringInfo(&put->updates, (const char *) &update, sizeof update);
 	put->counts.blocks++;
-	if (update.rows == KEEP_ROWS || update.rows == 0)
-		return;
-	appendBinaryStringInfo(&put->offsets, (const char *) offsets, update.rows * sizeof *offsets);
-	put->counts.rows += update.rows;
+	for (uint32 i = 0; update.rows != KEEP_ROWS && i < update.rows; i++, put->counts.rows++)
+	{
+		appendBinaryStringInfo(&put->offsets, (const char *) &rows[i].root, sizeof rows[i].root);
+		if (put->tag_count == 0)
+			continue;
+		appendBinaryStringInfo(&put->tags, (const char *) rows[i].tags,
+		                       put->tag_count * (int) sizeof(int64));
+		appendStringInfoChar(&put->nulls, (char) rows[i].nulls);
+	}
 }
 
-bool
-put_is_full(const Put *put)
+double
+put_fullness(const Put *put)
 {
-	return put->counts.rows * put->value_bytes + put->updates.len >= FULL_PUT_BYTES;
+	return (double) (put->counts.rows * put->value_bytes + put->updates.len + put->tags.len) /
+	       FULL_PUT_BYTES;
 }
 
 /* Appends a list to the request, at the next multiple of `alignment`, and empties it. */
@@ -65,6 +82,8 @@ put_finish(Put *put)
 	Assert(put->counts.rows * put->value_bytes <= MAX_PUT_BYTES);
 	end = move_list(&put->updates, end, sizeof(uint64));
 	end = move_list(&put->offsets, end, sizeof(uint16));
+	if (put->tag_count > 0)
+		end = move_list(&put->nulls, move_list(&put->tags, end, sizeof(int64)), sizeof(uint8));
 	memcpy((char *) link_buffer(SERVICE_ENGINE, end) + put->start, &put->counts,
 	       sizeof put->counts);
 	put->counts = (PutRequest){0};

@@ -5,14 +5,11 @@
 /* Another backend can evict or empty a cache between its refresh and the request. */
 #define MAX_STALE_REPLIES 10
 
-/*
- * One death can show twice, as a killed process still takes a connection while its sockets close.
- * The imaging service also ends whenever another backend cancels a job.
- */
+/* The imaging service also ends whenever another backend cancels a job. */
 static int
 tolerated_losses(Service service)
 {
-	return service == SERVICE_ENGINE ? 2 : 4;
+	return service == SERVICE_ENGINE ? TOLERATED_ENGINE_LOSSES : 2 * TOLERATED_ENGINE_LOSSES;
 }
 
 static Reply
@@ -44,7 +41,10 @@ failure(Status status, const char *text, size_t length)
 Reply
 link_run(Service service, bool start, LinkJob job, void *argument)
 {
-	for (int stale = 0, losses = 0; link_connect(service, start);)
+	/* An old connection may have been closed long ago, which says nothing about this job. */
+	int losses = link_is_connected(service) ? -1 : 0;
+
+	for (int stale = 0; link_connect(service, start);)
 	{
 		Reply reply = run_once(service, job, argument);
 		bool lost = reply.status == STATUS_FAILED || reply.status == STATUS_NO_SERVICE;

@@ -4,6 +4,9 @@
 
 #include "link/client.h"
 
+/* One death can show twice: a killed process still takes a connection while its sockets close. */
+#define TOLERATED_ENGINE_LOSSES 2
+
 /* Makes any number of requests on a connected service, and returns the last reply. */
 typedef Reply (*LinkJob)(void *argument);
 

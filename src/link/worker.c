@@ -1,13 +1,12 @@
 /*
  * The worker lives exactly as long as its service, and the next backend that needs one starts
- * another. It touches no shared state, so the service's death never resets other connections.
+ * another. The service touches no shared state, so its death never resets other connections.
  */
 #include "postgres.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -19,8 +18,10 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "utils/guc.h"
+#include "utils/timestamp.h"
 
-#include "common/channel.h"
+#include "link/shared_memory.h"
+#include "link/wait.h"
 #include "link/worker.h"
 #include "settings.h"
 
@@ -29,18 +30,94 @@
 #define GRACE_MS 3000
 #define SETTING_ARGUMENTS 4
 
+/* Trying again to start a service takes at most a twentieth of the time. */
+#define PAUSE_PER_TIME_WASTED 20
+#define SHORTEST_PAUSE_MS 1000
+
+typedef struct Services
+{
+	LWLock lock;
+	ServiceStatus statuses[SERVICE_COUNT];
+} Services;
+
+/* A service, as its worker sees it. */
+typedef struct Child
+{
+	Service service;
+	const WorkerDuties *duties;
+	char *command[SETTING_ARGUMENTS + 2];
+	pid_t pid;
+	int events; /* the other end of its HEARTBEAT_FD */
+	bool has_spoken;
+} Child;
+
 extern char **environ;
+
+PGDLLEXPORT void facevec_imaging_worker_main(Datum unused);
+
+static Services *services;
+
+static void
+set_up(void *memory)
+{
+	shared_lock_create(&((Services *) memory)->lock);
+}
+
+static ServiceStatus *
+lock_status(Service service)
+{
+	if (!services)
+		services = shared_part(SHARED_SERVICES, sizeof(Services), set_up);
+	LWLockAcquire(&services->lock, LW_EXCLUSIVE);
+	return &services->statuses[service];
+}
+
+static void
+unlock_status(void)
+{
+	LWLockRelease(&services->lock);
+}
+
+ServiceStatus
+service_status(Service service)
+{
+	ServiceStatus copy = *lock_status(service);
+
+	unlock_status();
+	return copy;
+}
+
+void
+service_failed_to_start(Service service, const char *cause, long wasted_ms)
+{
+	TimestampTz until = TimestampTzPlusMilliseconds(
+		GetCurrentTimestamp(), Max(SHORTEST_PAUSE_MS, PAUSE_PER_TIME_WASTED * wasted_ms));
+	ServiceStatus *status = lock_status(service);
+	bool is_news = strncmp(status->failure, cause, sizeof status->failure - 1) != 0;
+
+	status->failed_starts++;
+	status->paused_until = until;
+	strlcpy(status->failure, cause, sizeof status->failure);
+	unlock_status();
+	if (is_news)
+		ereport(LOG_SERVER_ONLY, errmsg("%s cannot start: %s", service_name(service), cause),
+		        errhidestmt(true), errhidecontext(true));
+}
+
+static void
+note_started(Service service)
+{
+	ServiceStatus *status = lock_status(service);
+
+	status->paused_until = 0;
+	status->failure[0] = '\0';
+	unlock_status();
+}
 
 const char *
 service_name(Service service)
 {
-	return service == SERVICE_ENGINE ? "facevec-engine" : "facevec-trainer";
-}
-
-char *
-service_executable(Service service)
-{
-	return psprintf("%s/%s", pkglib_path, service_name(service));
+	return service == SERVICE_ENGINE ? "facevec-engine" : "facevec-imaging";
 }
 
 /* Base backups skip this folder's contents, and a relative path always fits. */
@@ -53,45 +130,64 @@ service_address(Service service)
 	return address;
 }
 
-BackgroundWorkerHandle *
-register_worker(Service service)
+BackgroundWorker
+describe_worker(const char *type, const char *function, bool uses_database)
 {
 	BackgroundWorker worker = {
-		.bgw_type = "facevec worker",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS,
+		.bgw_flags =
+			BGWORKER_SHMEM_ACCESS | (uses_database ? BGWORKER_BACKEND_DATABASE_CONNECTION : 0),
 		.bgw_start_time = BgWorkerStart_ConsistentState,
 		.bgw_restart_time = BGW_NEVER_RESTART,
 		.bgw_library_name = "$libdir/facevec",
-		.bgw_function_name = "facevec_worker_main",
-		.bgw_main_arg = Int32GetDatum(service),
 	};
+
+	strlcpy(worker.bgw_name, type, BGW_MAXLEN);
+	strlcpy(worker.bgw_type, type, BGW_MAXLEN);
+	strlcpy(worker.bgw_function_name, function, BGW_MAXLEN);
+	return worker;
+}
+
+BackgroundWorkerHandle *
+register_worker(Service service)
+{
+	BackgroundWorker worker = describe_worker(
+		"facevec worker",
+		service == SERVICE_ENGINE ? "facevec_engine_worker_main" : "facevec_imaging_worker_main",
+		false);
 	BackgroundWorkerHandle *handle;
 
 	snprintf(worker.bgw_name, BGW_MAXLEN, "worker of %s", service_name(service));
 	return RegisterDynamicBackgroundWorker(&worker, &handle) ? handle : NULL;
 }
 
-/* The worker that runs a service holds an exclusive lock on this file. */
-static int
-open_lock_file(Service service)
+static void
+release_service(int code, Datum service)
 {
-	char *path = psprintf(PG_STAT_TMP_DIR "/%s.lock", service_name(service));
-	int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-
-	if (lock < 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not open file \"%s\": %m", path));
-	pfree(path);
-	return lock;
+	lock_status(DatumGetInt32(service))->worker = 0;
+	unlock_status();
 }
 
-bool
-worker_is_running(Service service)
+/* False if another worker runs the service. */
+static bool
+claim_service(Service service)
 {
-	int lock = open_lock_file(service);
-	bool running = flock(lock, LOCK_SH | LOCK_NB) != 0;
+	ServiceStatus *status = lock_status(service);
+	bool is_free = status->worker == 0;
 
-	close(lock);
-	return running;
+	if (is_free)
+		status->worker = MyProcPid;
+	unlock_status();
+	if (is_free)
+		before_shmem_exit(release_service, Int32GetDatum(service));
+	return is_free;
+}
+
+/* An error would add three lines to the log for every try. */
+static void
+give_up_starting(Service service, const char *cause)
+{
+	service_failed_to_start(service, cause, 0);
+	proc_exit(0);
 }
 
 static int
@@ -103,8 +199,7 @@ listen_for_backends(Service service)
 	unlink(address.sun_path);
 	if (listener < 0 || bind(listener, (struct sockaddr *) &address, sizeof address) != 0 ||
 	    chmod(address.sun_path, S_IRUSR | S_IWUSR) != 0 || listen(listener, SOMAXCONN) != 0)
-		ereport(ERROR, errcode_for_socket_access(),
-		        errmsg("could not listen on \"%s\": %m", address.sun_path));
+		give_up_starting(service, psprintf("could not listen on \"%s\": %m", address.sun_path));
 	return listener;
 }
 
@@ -133,17 +228,21 @@ settings_changed(char *const started_with[SETTING_ARGUMENTS])
 	return changed;
 }
 
-/* The service takes over `listener` and `heartbeat`. */
-static pid_t
-spawn_service(char *const command[], int listener, int heartbeat)
+static void
+spawn(Child *child)
 {
+	int listener = listen_for_backends(child->service);
 	posix_spawn_file_actions_t descriptors;
 	posix_spawnattr_t attributes;
 	sigset_t signals;
-	pid_t child;
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+		give_up_starting(child->service, psprintf("could not create pipe: %m"));
+	child->events = ends[0];
 
 	/* Moved up first, in case it sits where the listener goes. */
-	int moved_heartbeat = fcntl(heartbeat, F_DUPFD_CLOEXEC, HEARTBEAT_FD + 1);
+	int moved_heartbeat = fcntl(ends[1], F_DUPFD_CLOEXEC, HEARTBEAT_FD + 1);
 
 	posix_spawn_file_actions_init(&descriptors);
 	posix_spawn_file_actions_adddup2(&descriptors, listener, LISTENER_FD);
@@ -153,13 +252,16 @@ spawn_service(char *const command[], int listener, int heartbeat)
 	sigfillset(&signals);
 	posix_spawnattr_setsigdefault(&attributes, &signals);
 
-	errno = posix_spawn(&child, command[0], &descriptors, &attributes, command, environ);
+	errno = posix_spawn(&child->pid, child->command[0], &descriptors, &attributes, child->command,
+	                    environ);
 	if (errno != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not run \"%s\": %m", command[0]));
+		give_up_starting(child->service,
+		                 errno == ENOENT
+		                     ? "its executable is missing from the server's library folder"
+		                     : psprintf("could not run its executable: %m"));
 	close(listener);
-	close(heartbeat);
+	close(ends[1]);
 	close(moved_heartbeat);
-	return child;
 }
 
 static bool
@@ -169,38 +271,53 @@ is_stopped(pid_t child)
 	return waitid(P_PID, child, &info, WSTOPPED | WNOHANG) == 0 && info.si_pid == child;
 }
 
+/* Returns false if the service has closed the pipe. It writes only whole events. */
+static bool
+hear_events(Child *child)
+{
+	ServiceEvent events[64];
+	ssize_t length = read(child->events, events, sizeof events);
+
+	if (length > 0 && !child->has_spoken)
+		note_started(child->service);
+	child->has_spoken |= length > 0;
+	for (int i = 0; child->duties->hear && i < length / (ssize_t) sizeof *events; i++)
+		child->duties->hear(&events[i]);
+	return length != 0;
+}
+
 /* Returns when the service has ended or must be ended: with the reason, if it is worth logging. */
 static const char *
-watch(Service service, pid_t child, int heartbeat, char *const settings[SETTING_ARGUMENTS])
+watch(Child *child)
 {
 	/* Counted in wake-ups, so that a suspended machine is not taken for a hung service. */
 	int silence_ms = 0;
 
 	while (!ShutdownRequestPending)
 	{
-		char beats[64];
+		int wait_ms = child->duties->chore ? child->duties->chore() : WATCH_INTERVAL_MS;
 		int events = WaitLatchOrSocket(
 			MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-			heartbeat, WATCH_INTERVAL_MS, PG_WAIT_EXTENSION);
+			child->events, wait_ms, wait_event_for(WAIT_IN_WORKER));
 
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		if (events & WL_SOCKET_READABLE)
 		{
-			if (read(heartbeat, beats, sizeof beats) == 0)
+			if (!hear_events(child))
 				return NULL;
 			silence_ms = 0;
 		}
-		else if (service == SERVICE_ENGINE)
-			silence_ms += WATCH_INTERVAL_MS;
+		else if (child->service == SERVICE_ENGINE)
+			silence_ms += wait_ms;
 
-		if (is_stopped(child) || silence_ms > LONGEST_SILENCE_MS)
+		if (is_stopped(child->pid) || silence_ms > LONGEST_SILENCE_MS)
 			return "it does not respond";
 		if (ConfigReloadPending)
 		{
 			ConfigReloadPending = false;
 			ProcessConfigFile(PGC_SIGHUP);
-			if (settings_changed(settings))
+			if (settings_changed(child->command + 1))
 				return "its settings changed";
 		}
 	}
@@ -225,29 +342,37 @@ end_service(pid_t child)
 }
 
 void
-facevec_worker_main(Datum service_number)
+worker_run(Service service, const WorkerDuties *duties)
 {
-	Service service = DatumGetInt32(service_number);
-	char *command[SETTING_ARGUMENTS + 2] = {service_executable(service)};
-	int heartbeat[2];
-	int status;
+	Child child = {service, duties, {psprintf("%s/%s", pkglib_path, service_name(service))}};
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
 	BackgroundWorkerUnblockSignals();
-	if (flock(open_lock_file(service), LOCK_EX | LOCK_NB) != 0)
-		proc_exit(0);
-	if (pipe2(heartbeat, O_CLOEXEC | O_NONBLOCK) != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not create pipe: %m"));
+	if (!claim_service(service))
+		return;
+	if (duties->begin)
+		duties->begin();
+	format_settings(child.command + 1);
+	spawn(&child);
 
-	format_settings(command + 1);
-	pid_t child = spawn_service(command, listen_for_backends(service), heartbeat[1]);
-	const char *reason = watch(service, child, heartbeat[0], command + 1);
+	const char *reason = watch(&child);
 
 	if (reason)
 		ereport(LOG, errmsg("ending %s because %s", service_name(service), reason));
-	status = end_service(child);
-	if (status != 0 && !reason && !ShutdownRequestPending)
+
+	int status = end_service(child.pid);
+
+	if (status == 0 || reason || ShutdownRequestPending)
+		return;
+	if (child.has_spoken)
 		ereport(LOG, errmsg("%s ended: %s", service_name(service), wait_result_to_str(status)));
-	proc_exit(0);
+	else
+		service_failed_to_start(service, wait_result_to_str(status), 0);
+}
+
+void
+facevec_imaging_worker_main(Datum unused)
+{
+	worker_run(SERVICE_IMAGING, &(WorkerDuties){0});
 }

@@ -3,22 +3,59 @@
 #include "access/heapam.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
-#include "mirror/loader.h"
 #include "heap/page.h"
+#include "mirror/compat.h"
+#include "mirror/loader.h"
+#include "mirror/statistics.h"
 
-#define FULL_PUT_BYTES (4 << 20)
-#define FULL_PUT_BLOCKS 8192
+/* Set in every page's hash, since zero means that a block is not loaded. */
+#define LOADED 1
 
 void
-loader_init(Loader *loader, Mirror *mirror, ToastReader *toast)
+loader_begin(Loader *loader, Mirror *mirror, size_t head_bytes)
 {
-	*loader = (Loader){.mirror = mirror, .toast = toast};
+	/* NOLINTNEXTLINE(bugprone-*): the server's macro */
+	MemoryContext own =
+		AllocSetContextCreate(CurrentMemoryContext, "facevec loader", ALLOCSET_DEFAULT_SIZES);
+
+	*loader = (Loader){.mirror = mirror, .caller = MemoryContextSwitchTo(own)};
+	put_init(&loader->put, head_bytes, mirror->key.shape);
 	InitNonVacuumableSnapshot(loader->not_dead, GlobalVisTestFor(mirror->table));
-	initStringInfo(&loader->updates);
-	initStringInfo(&loader->roots);
+}
+
+void
+loader_end(Loader *loader)
+{
+	const CacheKey *key = &loader->mirror->key;
+
+	toast_reader_close(&loader->toast);
+	MemoryContextDelete(MemoryContextSwitchTo(loader->caller));
+	loader->mirror->pages_refreshed += loader->pages;
+	if (loader->pages > 0)
+		statistics_count_refresh(key_column(key), 0, loader->pages);
+}
+
+bool
+loader_use_tags(Loader *loader, const CacheState *state)
+{
+	const CacheKey *key = &loader->mirror->key;
+
+	Assert(loader->put.counts.blocks == 0);
+	if (!tags_are_current(loader->mirror->table, state->tags))
+	{
+		CacheFilter filter = {key->database, key->table, key->column};
+
+		(void) link_send(SERVICE_ENGINE, OP_EVICT, &filter, sizeof filter);
+		return false;
+	}
+	memcpy(loader->tags, state->tags, sizeof loader->tags);
+	loader->put.tag_count = 0;
+	while (loader->put.tag_count < MAX_TAGS && state->tags[loader->put.tag_count])
+		loader->put.tag_count++;
+	return true;
 }
 
 static inline uint64
@@ -54,39 +91,83 @@ hash_value(const char *value, size_t length, uint64 seed)
 	return mix(mix(lanes[0], lanes[1]), mix(lanes[2], lanes[3]));
 }
 
-/* Writes the version's value to `slot`, or flags *root. Returns false if there is none to cache. */
+typedef struct Field
+{
+	Datum datum;
+	bool null;
+	struct varlena *fetched; /* to be freed */
+} Field;
+
+/* Returns false if the field was stored out of line and is gone: the version is dead to all. */
 static bool
-copy_value(Loader *loader, HeapTuple tuple, char *slot, uint16 *root)
+read_field(Loader *loader, HeapTuple tuple, int attnum, Field *field)
+{
+	Relation table = loader->mirror->table;
+	TupleDesc columns = RelationGetDescr(table);
+
+	field->datum = heap_getattr(tuple, attnum, columns, &field->null);
+	field->fetched = NULL;
+	if (field->null || !HeapTupleHasExternal(tuple) ||
+	    TupleDescAttr(columns, attnum - 1)->attlen != -1 ||
+	    !VARATT_IS_EXTERNAL(DatumGetPointer(field->datum)))
+		return true;
+	field->fetched = toast_reader_fetch(&loader->toast, table, field->datum);
+	field->datum = PointerGetDatum(field->fetched);
+	return field->fetched != NULL;
+}
+
+static bool
+copy_tags(Loader *loader, HeapTuple tuple, PutRow *row)
+{
+	Field field;
+
+	row->nulls = 0;
+	for (int i = 0; i < loader->put.tag_count; i++)
+	{
+		if (!read_field(loader, tuple, tag_column(loader->tags[i]), &field))
+			return false;
+		row->nulls |= field.null << i;
+		row->tags[i] = field.null ? 0 : tag_of(tag_id_kind(loader->tags[i]), field.datum);
+		if (field.fetched)
+			pfree(field.fetched);
+	}
+	return true;
+}
+
+/* Writes the version's value to `slot`, or flags its row. False if there is none to cache. */
+static bool
+copy_value(Loader *loader, HeapTuple tuple, char *slot, PutRow *row)
 {
 	Mirror *mirror = loader->mirror;
 	Shape shape = mirror->key.shape;
-	struct varlena *fetched = NULL;
-	bool null;
-	Datum datum = heap_getattr(tuple, mirror->key.column, RelationGetDescr(mirror->table), &null);
+	Field field;
 
-	if (null)
+	if (!read_field(loader, tuple, (int) mirror->key.column, &field) || field.null)
 		return false;
-	if (shape.element != ELEMENT_HASH && VARATT_IS_EXTERNAL(DatumGetPointer(datum)))
-	{
-		fetched = toast_reader_fetch(loader->toast, (struct varlena *) DatumGetPointer(datum));
-		if (!fetched)
-			return false;
-		datum = PointerGetDatum(fetched);
-	}
 
-	const void *value = storage_try_read(mirror->storage, shape, datum, slot);
+	const void *value = storage_try_read(mirror->storage, shape, field.datum, slot);
 
 	if (!value)
 	{
 		/* Only a snapshot that sees the row may get its error, so that is left to the fetch. */
-		*root |= ROW_UNBOUNDED;
+		row->root |= ROW_UNBOUNDED;
 		memset(slot, 0, value_bytes(shape));
 	}
 	else if (value != slot)
 		memcpy(slot, value, value_bytes(shape));
-	if (fetched)
-		pfree(fetched);
+	if (field.fetched)
+		pfree(field.fetched);
 	return true;
+}
+
+static uint64
+hash_row(const Put *put, const char *value, const PutRow *row)
+{
+	uint64 seed = mix(row->root, row->nulls);
+
+	for (int i = 0; i < put->tag_count; i++)
+		seed = mix(row->tags[i], seed);
+	return hash_value(value, put->value_bytes, seed);
 }
 
 static bool
@@ -100,113 +181,77 @@ contains(const uint64 *hashes, int count, uint64 hash)
 
 /*
  * Needs only the pin, which keeps tuples from moving. The page's hash is a sum over distinct
- * (root, value), so neither pruning nor a HOT update of another column changes it.
+ * (root, value, tags), so neither pruning nor a HOT update of another column changes it.
  */
 static void
-queue_page(Loader *loader, const PageVersions *versions, BlockUpdate *update)
+put_page(Loader *loader, const PageVersions *versions, BlockUpdate update, uint64 cached_hash)
 {
-	size_t width = value_bytes(loader->mirror->key.shape);
-	size_t start = sizeof(PutRequest) + loader->put.rows * width;
-	char *slot = (char *) link_buffer(SERVICE_ENGINE, start + versions->count * width) + start;
+	size_t width = loader->put.value_bytes;
+	char *slot = put_reserve(&loader->put, versions->count);
 	uint64 hashes[MaxHeapTuplesPerPage];
-	uint16 roots[MaxHeapTuplesPerPage];
-	uint64 page_hash = 0;
+	PutRow added[MaxHeapTuplesPerPage];
 	int rows = 0;
 
 	for (int i = 0; i < versions->count; i++)
 	{
 		HeapTupleData tuple = version_tuple(versions, i);
 
-		roots[rows] = versions->roots[i];
-		if (!copy_value(loader, &tuple, slot, &roots[rows]))
+		added[rows].root = versions->roots[i];
+		if (!copy_value(loader, &tuple, slot, &added[rows]) ||
+		    !copy_tags(loader, &tuple, &added[rows]))
 			continue;
-		hashes[rows] = hash_value(slot, width, mix(roots[rows], 0));
+		hashes[rows] = hash_row(&loader->put, slot, &added[rows]);
 		if (versions->has_chains && contains(hashes, rows, hashes[rows]))
 			continue;
-		page_hash += hashes[rows++];
+		update.state.hash += hashes[rows++];
 		slot += width;
 	}
-
-	page_hash |= 1; /* zero means "not loaded" */
-	update->rows = page_hash == update->state.hash ? KEEP_ROWS : rows;
-	update->state.hash = page_hash;
-	appendBinaryStringInfo(&loader->updates, (char *) update, sizeof *update);
-	loader->put.blocks++;
-	if (update->rows == KEEP_ROWS)
-		return;
-	appendBinaryStringInfo(&loader->roots, (char *) roots, rows * sizeof *roots);
-	loader->put.rows += rows;
-	loader->mirror->pages_refreshed++;
+	update.state.hash |= LOADED;
+	update.rows = update.state.hash == cached_hash ? KEEP_ROWS : (uint32) rows;
+	put_add(&loader->put, update, added);
+	loader->pages += update.rows != KEEP_ROWS;
 }
 
-bool
-loader_update(Loader *loader, BlockNumber block, BlockState *state)
+/* Our lock keeps the table from shrinking, but not from growing. */
+static bool
+table_has_block(Loader *loader, BlockNumber block)
 {
-	CHECK_FOR_INTERRUPTS();
+	if (block >= loader->table_blocks)
+		loader->table_blocks = RelationGetNumberOfBlocks(loader->mirror->table);
+	return block < loader->table_blocks;
+}
 
-	Buffer buffer = ReadBufferExtended(loader->mirror->table, MAIN_FORKNUM, block, RBM_NORMAL,
-	                                   loader->strategy);
+void
+loader_add(Loader *loader, BlockNumber block, BlockState cached)
+{
+	Relation table = loader->mirror->table;
 	PageVersions versions;
 
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	/* An LSN can be zero, and can go back, so only equality says anything. */
-	BlockUpdate update = {.block = block,
-	                      .state = {BufferGetLSNAtomic(buffer), state->hash, buffer}};
+	CHECK_FOR_INTERRUPTS();
+	if (!table_has_block(loader, block))
+	{
+		put_add(&loader->put, (BlockUpdate){block}, NULL);
+		return;
+	}
 
-	if (state->hash != 0 && state->lsn == update.state.lsn)
+	Buffer buffer = ReadBufferExtended(table, MAIN_FORKNUM, block, RBM_NORMAL, loader->strategy);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+
+	BlockUpdate update = {block, .state = {.lsn = BufferGetLSNAtomic(buffer), .buffer = buffer}};
+
+	/* A page that was written without WAL has no LSN. One from a restored file may have any. */
+	if (update.state.lsn != InvalidXLogRecPtr && update.state.lsn == cached.lsn)
 	{
 		UnlockReleaseBuffer(buffer);
-		loader->pages_unchanged++;
-		return true;
+		return;
 	}
 	/*
 	 * Hint bits would not do: an aborted version may have been written with columns that were
 	 * rolled back, and cannot be decoded.
 	 */
-	list_versions(loader->mirror->table, buffer, &loader->not_dead, &versions);
+	list_versions(table, buffer, &loader->not_dead, &versions);
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	queue_page(loader, &versions, &update);
+	put_page(loader, &versions, update, cached.hash);
 	ReleaseBuffer(buffer);
-	*state = update.state;
-
-	bool full = loader->put.blocks >= FULL_PUT_BLOCKS ||
-	            loader->put.rows * value_bytes(loader->mirror->key.shape) >= FULL_PUT_BYTES;
-
-	return !full || loader_flush(loader);
-}
-
-bool
-loader_flush(Loader *loader)
-{
-	if (loader->put.blocks == 0)
-		return true;
-
-	size_t values = loader->put.rows * value_bytes(loader->mirror->key.shape);
-	size_t updates_at = TYPEALIGN(8, sizeof(PutRequest) + values);
-	size_t roots_at = updates_at + loader->updates.len;
-	size_t length = roots_at + loader->roots.len;
-	char *request = link_buffer(SERVICE_ENGINE, length);
-
-	memcpy(request, &loader->put, sizeof(PutRequest));
-	memcpy(request + updates_at, loader->updates.data, loader->updates.len);
-	memcpy(request + roots_at, loader->roots.data, loader->roots.len);
-	loader->put = (PutRequest){0};
-	resetStringInfo(&loader->updates);
-	resetStringInfo(&loader->roots);
-	loader->failure = link_call(SERVICE_ENGINE, OP_PUT, length);
-	return loader->failure.status == STATUS_SUCCESS;
-}
-
-bool
-loader_states(Loader *loader, BlockNumber first, uint32 count, BlockState *states)
-{
-	if (!loader_flush(loader))
-		return false;
-	*(BlocksRequest *) link_buffer(SERVICE_ENGINE, sizeof(BlocksRequest)) =
-		(BlocksRequest){first, count};
-	loader->failure = link_call(SERVICE_ENGINE, OP_BLOCKS, sizeof(BlocksRequest));
-	if (loader->failure.status != STATUS_SUCCESS)
-		return false;
-	memcpy(states, loader->failure.body, count * sizeof *states);
-	return true;
 }

@@ -1,39 +1,39 @@
-/* Sends heap pages to the engine, under a lease. */
+/* Turns heap pages into a put. */
 #ifndef FACEVEC_MIRROR_LOADER_H
 #define FACEVEC_MIRROR_LOADER_H
 
-#include "lib/stringinfo.h"
 #include "storage/buf.h"
 #include "utils/snapshot.h"
 
-#include "mirror/mirror.h"
 #include "heap/toast.h"
+#include "link/put.h"
+#include "mirror/column.h"
 
 typedef struct Loader
 {
 	Mirror *mirror;
-	ToastReader *toast;
+	Put put;
 	BufferAccessStrategy strategy; /* NULL unless the caller sets one */
+
+	TagId tags[MAX_TAGS];
+	MemoryContext caller;
+	BlockNumber table_blocks; /* when last looked at */
 	SnapshotData not_dead;
-	uint64 pages_unchanged;
-
-	/* The pending OP_PUT. Its values are already in the link's buffer. */
-	PutRequest put;
-	StringInfoData updates;
-	StringInfoData roots;
-
-	Reply failure; /* once a function has returned false */
+	ToastReader toast;
+	uint64 pages; /* whose rows it has put */
 } Loader;
 
-extern void loader_init(Loader *loader, Mirror *mirror, ToastReader *toast);
+/* The put follows a request of `head_bytes`. Until loader_end(), memory comes from its context. */
+extern void loader_begin(Loader *loader, Mirror *mirror, size_t head_bytes);
+extern void loader_end(Loader *loader);
 
-/* Queues the block unless *state, which is what the cache has, is current. Updates *state. */
-extern bool loader_update(Loader *loader, BlockNumber block, BlockState *state);
+/*
+ * Has rows carry the cache's tags. If the table no longer has one of them, it frees the cache and
+ * returns false.
+ */
+extern bool loader_use_tags(Loader *loader, const CacheState *state);
 
-/* Sends what is queued. */
-extern bool loader_flush(Loader *loader);
-
-/* Fetches what the cache has for `count` blocks. */
-extern bool loader_states(Loader *loader, BlockNumber first, uint32 count, BlockState *states);
+/* Adds the block unless `cached` shows it unchanged. That is all zero if it is not known. */
+extern void loader_add(Loader *loader, BlockNumber block, BlockState cached);
 
 #endif

@@ -1,186 +1,294 @@
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/xact.h"
-#include "access/xlog.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
-#include "utils/syscache.h"
+#include "storage/predicate.h"
+#include "utils/hsearch.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
-#include "compat.h"
+#include "link/retry.h"
+#include "mirror/compat.h"
+#include "mirror/failure.h"
+#include "mirror/flush.h"
+#include "mirror/mirror.h"
 #include "mirror/refresh.h"
+#include "mirror/statistics.h"
 #include "settings.h"
-#include "type/facevec.h"
 
-/* Another backend can evict or empty the cache between a refresh and the request. */
-#define MAX_REFRESHES 10
-/* One death can show twice: a killed engine still takes a connection while its sockets close. */
-#define MAX_ENGINE_LOSSES 2
+/* About 2 MB. A session that has met so many caches starts afresh. */
+#define MOST_FAMILIAR_CACHES 16384
 
-/* The stamp that a cache last served here. It only decides which request is tried first. */
-typedef struct Served
+/* After the engine has died on a table, trying again takes at most a twentieth of the time. */
+#define PAUSE_PER_TIME_LOST 20
+#define SHORTEST_PAUSE_MS 10000
+
+/* What this backend last knew of a cache. It only decides which request is tried first. */
+typedef struct Familiar
 {
 	CacheKey key;
-	uint64 stamp;
-} Served;
+	Oid role; /* the engine has heard that this role uses it */
+	CacheState state;
+} Familiar;
 
-static Served served[64];
+static HTAB *familiar_caches;
 
-static Served *
-served_slot(const Mirror *mirror)
+typedef struct Call
 {
-	const CacheKey *key = &mirror->key;
-
-	return &served[murmurhash32(key->table ^ key->column << 24) % lengthof(served)];
-}
-
-bool
-mirror_is_familiar(const Mirror *mirror)
-{
-	return memcmp(&served_slot(mirror)->key, &mirror->key, sizeof(CacheKey)) == 0;
-}
+	Mirror *const *mirrors;
+	uint32 count;
+	Request *request; /* NULL to refresh only */
+	int losses;
+} Call;
 
 bool
 mirror_supports(Relation table)
 {
-	return RelationIsPermanent(table) && (XLogIsNeeded() || !relation_storage_is_new(table));
+	return RelationNeedsWAL(table);
 }
 
-static TransactionId
-take_xmin(HeapTuple tuple)
-{
-	if (!tuple)
-		elog(ERROR, "cache lookup failed for a searched column or its database");
-
-	TransactionId xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
-
-	ReleaseSysCache(tuple);
-	return xmin;
-}
-
-/* Everything that can change a column's values while its pages keep their LSNs. */
+/*
+ * A writer that has checked for predicate locks may not have logged its row yet. It holds a lock on
+ * the table, so the conflict that a sequential scan would find in its row is reported here.
+ */
 static void
-fill_version(CacheKey *key, Relation table)
+report_conflicts_with_writers(Relation table)
 {
-	relation_storage(table, &key->version[0], &key->version[1]);
-	key->version[2] = TupleDescAttr(RelationGetDescr(table), key->column - 1)->atttypid;
-	/* A database can be made again under the same OID. */
-	key->version[3] = take_xmin(SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId)));
-	/* Rows older than the column take its first default, which a rollback can replace. */
-	if (TupleDescAttr(RelationGetDescr(table), key->column - 1)->atthasmissing)
-		key->version[4] = take_xmin(
-			SearchSysCache2(ATTNUM, ObjectIdGetDatum(key->table), Int16GetDatum(key->column)));
+	LOCKTAG lock;
+	int count;
+
+	SET_LOCKTAG_RELATION(lock, MyDatabaseId, RelationGetRelid(table));
+
+	VirtualTransactionId *writers = GetLockConflicts(&lock, ShareLock, &count);
+
+	for (int i = 0; i < count; i++)
+	{
+		TransactionId xid = xid_of_running(writers[i]);
+
+		if (TransactionIdIsValid(xid))
+			CheckForSerializableConflictOut(table, xid, GetTransactionSnapshot());
+	}
+	pfree(writers);
 }
 
 void
 mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage, Shape shape)
 {
+	Placement placement = device_placement();
+	Watch watch;
+
+	Assert(mirror_supports(table));
+	mirror_erase(table);
+	if (IsolationIsSerializable())
+		report_conflicts_with_writers(table);
+	flush_commits();
+	flush_own_writes(table);
+	(void) changes_catch_up();
+	if (!changes_find(storage_of_relation(table), &watch))
+		watch = changes_watch(storage_of_relation(table), false);
 	*mirror = (Mirror){
 		.table = table,
 		.storage = storage,
-		.key = {MyDatabaseId, RelationGetRelid(table), attnum, shape, device_placement()},
-		.stamp = current_stamp(),
-		.must_lock_pages = IsolationIsSerializable(),
+		.key = column_key(table, attnum, shape, placement),
+		.stamp = watch.stamp,
+		.purpose = placement == PLACE_AUTO ? PURPOSE_SEARCH : PURPOSE_INSISTS,
+		.patched = watch.patched,
+		.paused_until = watch.paused_until,
 	};
-	fill_version(&mirror->key, table);
 }
 
-void
-raise_engine_failure(Relation relation, Reply reply)
+bool
+mirror_use_tags(Mirror *mirror, const AttrNumber *columns, int count)
 {
-	const char *table = RelationGetRelationName(relation);
-	char *reason = pnstrdup(reply.body, reply.length);
+	TagId tags[MAX_TAGS] = {0};
 
-	if (reply.status == STATUS_NO_DEVICE)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		        errmsg("no GPU is available"), errdetail("The engine reported: %s.", reason),
-		        errhint("Set facevec.device to auto or cpu."));
-	if (reply.status == STATUS_NO_MEMORY)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
-		        errmsg("cache of \"%s\" does not fit in the engine's memory", table),
-		        errdetail("The engine reported: %s.", reason),
-		        errhint("Raise facevec.gpu_memory_limit or facevec.cpu_memory_limit. With "
-		                "facevec.device = auto a search does without the cache."));
-	ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
-	        errmsg("facevec engine could not serve \"%s\"", table),
-	        errdetail("The cause: %s.", reason),
-	        errhint("With facevec.device = auto a search does without the engine."));
+	Assert(count <= MAX_TAGS);
+	for (int i = 0; i < count; i++)
+		if ((tags[i] = column_tag(mirror->table, columns[i])) == 0)
+			return false;
+	memcpy(mirror->tags, tags, sizeof tags);
+	return true;
 }
 
+bool
+mirror_is_familiar(const Mirror *mirror)
+{
+	const Familiar *cache =
+		familiar_caches ? hash_search(familiar_caches, &mirror->key, HASH_FIND, NULL) : NULL;
+
+	return cache && cache->state.stamp > 0;
+}
+
+static void
+prepare_familiar_caches(void)
+{
+	HASHCTL shape = {.keysize = sizeof(CacheKey), .entrysize = sizeof(Familiar)};
+
+	if (familiar_caches && hash_get_num_entries(familiar_caches) < MOST_FAMILIAR_CACHES)
+		return;
+	hash_destroy(familiar_caches);
+	familiar_caches = NULL;
+	familiar_caches = hash_create("facevec caches", 16, &shape, HASH_ELEM | HASH_BLOBS);
+}
+
+static CacheState *
+guess_state(const Mirror *mirror)
+{
+	bool found;
+	Familiar *cache = hash_search(familiar_caches, &mirror->key, HASH_ENTER, &found);
+
+	if (!found || cache->role != GetUserId())
+		*cache = (Familiar){mirror->key, GetUserId()};
+	if (cache->state.stamp > 0)
+		cache->state.stamp = Max(cache->state.stamp, mirror->patched);
+	return &cache->state;
+}
+
+static void
+forget_state(const Mirror *mirror)
+{
+	*guess_state(mirror) = (CacheState){0};
+}
+
+/* The last cache that seems to be behind carries the request with its patch. */
 static Reply
-send_request(Operation operation, const void *head, size_t head_length, const void *tail,
-             size_t tail_length)
+refresh_and_send(const Call *call)
 {
-	char *body = link_buffer(SERVICE_ENGINE, head_length + tail_length);
+	Mirror *behind = NULL;
 
-	memcpy(body, head, head_length);
-	if (tail_length > 0)
-		memcpy(body + head_length, tail, tail_length);
-	return link_call(SERVICE_ENGINE, operation, head_length + tail_length);
-}
-
-/* With no `head` it only refreshes. */
-static Reply
-call_fresh(Mirror *mirror, Operation operation, const void *head, size_t head_length,
-           const void *tail, size_t tail_length)
-{
-	Served *last = served_slot(mirror);
-	bool refresh = !head || mirror->must_lock_pages || !mirror_is_familiar(mirror) ||
-	               last->stamp < mirror->stamp;
-
-	for (int refreshes = 0, losses = 0;; refresh = true)
+	for (uint32 i = 0; i < call->count; i++)
 	{
-		Reply reply = {STATUS_SUCCESS};
-
-		if (!link_connect(SERVICE_ENGINE, true))
-		{
-			const char *reason = link_failure(SERVICE_ENGINE);
-
-			return (Reply){STATUS_NO_SERVICE, reason, strlen(reason)};
-		}
-		if (refresh)
-			reply = refresh_cache(mirror);
-		if (reply.status == STATUS_SUCCESS && head)
-			reply = send_request(operation, head, head_length, tail, tail_length);
-
-		if (reply.status == STATUS_SUCCESS)
-			*last = (Served){mirror->key, mirror->stamp};
-		if (reply.status == STATUS_SUCCESS || reply.status == STATUS_TOO_LARGE)
-			return reply;
-		if (reply.status == STATUS_STALE && refreshes++ < MAX_REFRESHES)
+		if (state_serves(guess_state(call->mirrors[i]), call->mirrors[i]))
 			continue;
 
-		/* Closing gives back any lease, and leaves an engine that is about to exit. */
-		reply.body = pnstrdup(reply.body, reply.length);
-		reply.length = strlen(reply.body);
-		link_disconnect(SERVICE_ENGINE);
-		if ((reply.status != STATUS_FAILED && reply.status != STATUS_NO_SERVICE) ||
-		    losses++ == MAX_ENGINE_LOSSES)
+		Reply reply =
+			behind ? refresh_cache(behind, guess_state(behind), NULL) : (Reply){STATUS_SUCCESS};
+
+		if (reply.status != STATUS_SUCCESS)
 			return reply;
+		behind = call->mirrors[i];
 	}
+	behind = behind ? behind : call->mirrors[0];
+	return refresh_cache(behind, guess_state(behind), call->request);
+}
+
+static Reply
+attempt(void *argument)
+{
+	Call *call = argument;
+
+	if (call->request)
+		call->request->is_sent = false;
+	else
+		forget_state(call->mirrors[0]);
+
+	Reply reply = refresh_and_send(call);
+	uint32 stale = call->request ? stale_caches(call->request->operation, reply) : 0;
+
+	for (uint32 i = 0; i < stale; i++)
+		forget_state(call->mirrors[((const uint32 *) ((const SearchReply *) reply.body + 1))[i]]);
+	if (reply.status != STATUS_SUCCESS && reply.status != STATUS_TOO_LARGE)
+		for (uint32 i = 0; i < call->count; i++)
+			forget_state(call->mirrors[i]);
+	call->losses += reply.status == STATUS_FAILED || reply.status == STATUS_NO_SERVICE;
+	return stale > 0 ? STALE_REPLY : reply;
+}
+
+static void
+set_pause(Mirror *mirror, TimestampTz until)
+{
+	Watch *watch = changes_lock(key_storage(&mirror->key));
+
+	mirror->paused_until = until;
+	if (!watch)
+		return;
+	watch->paused_until = until;
+	changes_unlock(watch);
+}
+
+static Reply
+run_unless_paused(Call *call)
+{
+	Mirror *first = call->mirrors[0];
+	TimestampTz start = GetCurrentTimestamp();
+
+	if (first->purpose == PURPOSE_SEARCH && start < first->paused_until)
+		return FAILED_REPLY(STATUS_NO_SERVICE, "it ended again and again while serving this table");
+	prepare_familiar_caches();
+
+	Reply reply = link_run(SERVICE_ENGINE, true, attempt, call);
+
+	if (reply.status != STATUS_SUCCESS && call->losses > TOLERATED_ENGINE_LOSSES)
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		long lost_ms = TimestampDifferenceMilliseconds(start, now);
+
+		set_pause(first, TimestampTzPlusMilliseconds(
+							 now, Max(SHORTEST_PAUSE_MS, PAUSE_PER_TIME_LOST * lost_ms)));
+	}
+	else if (reply.status == STATUS_SUCCESS && first->paused_until != 0)
+		set_pause(first, 0);
+	return reply;
+}
+
+static Reply
+run(Mirror *const *mirrors, uint32 count, Request *request)
+{
+	const Mirror *first = mirrors[0];
+	Reply reply = run_unless_paused(&(Call){mirrors, count, request});
+
+	if (reply.status == STATUS_SUCCESS || reply.status == STATUS_TOO_LARGE)
+		return reply;
+	if (first->purpose == PURPOSE_INSISTS)
+		raise_failure(RelationGetRelationName(first->table), reply);
+	statistics_count_fallback(first->key.table, (AttrNumber) first->key.column, reply.body);
+	return reply;
 }
 
 Reply
 mirror_call(Mirror *mirror, Operation operation, const void *head, size_t head_length,
             const void *tail, size_t tail_length)
 {
-	Reply reply = call_fresh(mirror, operation, head, head_length, tail, tail_length);
+	char *body = palloc(head_length + tail_length);
 
-	if (reply.status == STATUS_SUCCESS || reply.status == STATUS_TOO_LARGE)
-		return reply;
-	if (mirror->key.placement != PLACE_AUTO)
-		raise_engine_failure(mirror->table, reply);
-	elog(DEBUG1, "facevec does without the engine: %.*s", (int) reply.length,
-	     (const char *) reply.body);
+	memcpy(body, head, head_length);
+	if (tail_length > 0)
+		memcpy(body + head_length, tail, tail_length);
+
+	Reply reply = run(&mirror, 1, &(Request){operation, body, head_length + tail_length});
+
+	pfree(body);
+	return reply;
+}
+
+Reply
+mirror_search(Mirror *const *mirrors, SearchMessage message)
+{
+	uint32 count = message.head.cache_count;
+	SearchedCache *caches = palloc(count * sizeof *caches);
+
+	Assert(count > 0);
+	for (uint32 i = 0; i < count; i++)
+	{
+		caches[i] = (SearchedCache){mirrors[i]->key, mirrors[i]->stamp};
+		memcpy(caches[i].tags, mirrors[i]->tags, sizeof caches[i].tags);
+	}
+	message.caches = caches;
+
+	char *body = palloc(search_message_write(&message, NULL));
+	Reply reply =
+		run(mirrors, count, &(Request){OP_SEARCH, body, search_message_write(&message, body)});
+
+	pfree(body);
+	pfree(caches);
 	return reply;
 }
 
 void
 mirror_prewarm(Mirror *mirror)
 {
-	Reply reply = call_fresh(mirror, OP_LEASE, NULL, 0, NULL, 0);
-
-	if (reply.status != STATUS_SUCCESS)
-		raise_engine_failure(mirror->table, reply);
+	mirror->purpose = PURPOSE_INSISTS;
+	(void) run(&mirror, 1, NULL);
 	link_scrub(SERVICE_ENGINE);
 }

@@ -2,21 +2,7 @@
 #ifndef FACEVEC_MIRROR_MIRROR_H
 #define FACEVEC_MIRROR_MIRROR_H
 
-#include "utils/relcache.h"
-
-#include "heap/row_id.h"
-#include "link/client.h"
-#include "type/storage.h"
-
-typedef struct Mirror
-{
-	Relation table;
-	const Storage *storage;
-	CacheKey key;         /* has the column and its dimensions */
-	uint64 stamp;         /* what the snapshot needs */
-	bool must_lock_pages; /* SERIALIZABLE, until the first refresh */
-	uint64 pages_refreshed;
-} Mirror;
+#include "mirror/column.h"
 
 /* Whether the engine may cache this heap. Changes that write no WAL cannot be noticed. */
 extern bool mirror_supports(Relation table);
@@ -28,12 +14,19 @@ extern bool mirror_supports(Relation table);
 extern void mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage,
                         Shape shape);
 
+/*
+ * Has the cache keep these columns of the heap as tags, so that a condition's tag number i means
+ * columns[i]. Returns false, and changes nothing, if one cannot be a tag. A cache that lacks one
+ * is loaded again by the next request.
+ */
+extern bool mirror_use_tags(Mirror *mirror, const AttrNumber *columns, int count);
+
 /* Whether this backend has used the same cache before, as far as it remembers. */
 extern bool mirror_is_familiar(const Mirror *mirror);
 
 /*
  * Sends a request made of `head`, which names mirror->key and mirror->stamp, and `tail`. Starts
- * the engine and refreshes the cache as needed, and tries once more if the engine dies.
+ * the engine and refreshes the cache as needed, and tries again if the engine dies.
  *
  * If the status is not STATUS_SUCCESS the caller does the work itself. Under facevec.device = gpu
  * or cpu that is only ever STATUS_TOO_LARGE: other failures raise an error.
@@ -41,10 +34,20 @@ extern bool mirror_is_familiar(const Mirror *mirror);
 extern Reply mirror_call(Mirror *mirror, Operation operation, const void *head, size_t head_length,
                          const void *tail, size_t tail_length);
 
+/*
+ * The same for one OP_SEARCH of message.head.cache_count mirrors. It supplies message.caches, and
+ * its reply never lists a stale cache.
+ */
+extern Reply mirror_search(Mirror *const *mirrors, SearchMessage message);
+
 /* Loads or refreshes the cache. Raises an error if that fails, under any facevec.device. */
 extern void mirror_prewarm(Mirror *mirror);
 
-/* The error for a reply that failed. */
-extern void raise_engine_failure(Relation relation, Reply reply);
+/*
+ * Removes what VACUUM has removed from all caches of the heap. Call it for every heap of every
+ * search, by whatever route, before mirror_init(). It takes two hash lookups unless there is
+ * something to remove. It starts no engine, loads no cache, and ignores the engine's failures.
+ */
+extern void mirror_erase(Relation heap);
 
 #endif

@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
@@ -10,8 +11,11 @@
 #include "link/shared_memory.h"
 #include "mirror/statistics.h"
 
-/* A column whose searches alternate between the engine and a scan is logged this rarely. */
+/* What happens again and again is logged once, and then only after this long without it. */
 #define QUIET_BEFORE_LOGGING_AGAIN_MS 60000
+
+/* One new column in so many pays for looking through all of them for dropped ones. */
+#define NEW_COLUMNS_PER_CLEARING 256
 
 static void
 set_up(void *memory)
@@ -50,10 +54,13 @@ statistics_count_search(Oid relation, AttrNumber attnum, SearchPath path, double
 
 	ColumnStatistics *entry = lock_column((ColumnId){MyDatabaseId, relation, attnum});
 
-	entry->searches[path]++;
+	bool is_first = entry->searches[path]++ == 0;
+
 	entry->milliseconds += milliseconds;
 	entry->is_falling_back &= path < PATH_CPU;
 	dshash_release_lock(columns(), entry);
+	if (is_first && pg_prng_uint32(&pg_global_prng_state) % NEW_COLUMNS_PER_CLEARING == 0)
+		statistics_forget_dropped();
 }
 
 void
@@ -87,13 +94,18 @@ statistics_count_refresh(ColumnId column, uint64 loads, uint64 pages)
 	dshash_release_lock(columns(), entry);
 }
 
-void
+bool
 statistics_count_eviction(ColumnId column)
 {
+	TimestampTz now = GetCurrentTimestamp();
 	ColumnStatistics *entry = lock_column(column);
+	bool is_news =
+		TimestampDifferenceExceeds(entry->last_eviction, now, QUIET_BEFORE_LOGGING_AGAIN_MS);
 
 	entry->evictions++;
+	entry->last_eviction = now;
 	dshash_release_lock(columns(), entry);
+	return is_news;
 }
 
 List *

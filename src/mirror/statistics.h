@@ -35,6 +35,7 @@ typedef struct ColumnStatistics
 	bool is_falling_back; /* the log has said so, and the engine has served no search since */
 	uint64 loads;
 	uint64 evictions;
+	TimestampTz last_eviction;
 	uint64 pages_refreshed;
 	TimestampTz since;
 } ColumnStatistics;
@@ -50,7 +51,9 @@ extern void statistics_count_search(Oid relation, AttrNumber attnum, SearchPath 
 extern void statistics_count_fallback(Oid relation, AttrNumber attnum, const char *reason);
 
 extern void statistics_count_refresh(ColumnId column, uint64 loads, uint64 pages);
-extern void statistics_count_eviction(ColumnId column);
+
+/* Returns whether it is the first of a series. */
+extern bool statistics_count_eviction(ColumnId column);
 
 /* Copies of the ColumnStatistics of all databases. */
 extern List *statistics_list(void);

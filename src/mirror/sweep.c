@@ -1,128 +1,181 @@
-/*
- * Setting a bit of the visibility map moves the map page's LSN, and every write clears the bit. So
- * if a bit is set under the LSN that the last sweep saw, it has been set ever since, and its heap
- * page is as that sweep left it in the cache.
- */
 #include "postgres.h"
 
-#include "access/visibilitymap.h"
+#include "access/relation.h"
+#include "catalog/partition.h"
+#include "catalog/pg_attribute.h"
 #include "miscadmin.h"
-#include "storage/bufmgr.h"
+#include "utils/rel.h"
 
-#include "compat.h"
+#include "catalog.h"
+#include "common/host_limits.h"
 #include "heap/page.h"
+#include "link/sweep_client.h"
+#include "link/worker.h"
+#include "mirror/changes.h"
+#include "mirror/compat.h"
+#include "mirror/loader.h"
+#include "mirror/statistics.h"
 #include "mirror/sweep.h"
 
-/* The layout of visibilitymap.c, which exports only a function that tests one bit. */
-#define MAP_BYTES (BLCKSZ - MAXALIGN(SizeOfPageHeaderData))
-#define BLOCKS_PER_BYTE (BITS_PER_BYTE / BITS_PER_HEAPBLOCK)
-#define BLOCKS_PER_WORD (BLOCKS_PER_BYTE * sizeof(uint64))
-#define BLOCKS_PER_MAP_PAGE (MAP_BYTES * BLOCKS_PER_BYTE)
-#define WORD_ALL_VISIBLE UINT64CONST(0x5555555555555555)
+/* Starting a worker takes about as long as reading a tenth of this. */
+#define PAGES_FOR_A_WORKER 8192
 
-/* Copying the states of this many blocks costs about as much as one more request. */
-#define LARGEST_GAP 2048
+/* The engine's worker, upkeep and the logical replication launcher need theirs. */
+#define RESERVED_WORKER_SLOTS 3
 
-typedef union MapBits
+typedef struct Sweep
 {
-	uint8 bytes[MAP_BYTES];
-	uint64 words[MAP_BYTES / sizeof(uint64)];
-} MapBits;
+	Loader loader;
+	SweepPart part;
+	bool began_load;
+} Sweep;
 
-/* Returns the LSN that goes with the bits. A page that does not exist has neither. */
-static XLogRecPtr
-read_map_page(Relation table, BlockNumber first, MapBits *bits)
+bool
+sweep_in_background(SweepOrder order)
 {
-	Buffer buffer = InvalidBuffer;
+	BackgroundWorker worker = describe_worker("facevec loader", "facevec_loader_main", true);
 
-	(void) visibilitymap_get_status(table, first, &buffer);
-	if (!BufferIsValid(buffer))
-	{
-		memset(bits, 0, sizeof *bits);
-		return InvalidXLogRecPtr;
-	}
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	XLogRecPtr lsn = BufferGetLSNAtomic(buffer);
-
-	memcpy(bits, PageGetContents(BufferGetPage(buffer)), sizeof *bits);
-	UnlockReleaseBuffer(buffer);
-	return lsn;
+	StaticAssertStmt(sizeof order <= BGW_EXTRALEN, "an order must fit bgw_extra");
+	memcpy(worker.bgw_extra, &order, sizeof order);
+	return RegisterDynamicBackgroundWorker(&worker, NULL);
 }
 
-/* Of `count` blocks, lists all but those among the first `vouched` that are all-visible. */
-static uint32
-list_suspects(const MapBits *bits, uint32 count, uint32 vouched, uint16 *suspects)
+void
+watch_catalog(void)
 {
-	uint32 found = 0;
+	Relation columns = relation_open(AttributeRelationId, AccessShareLock);
 
-	for (uint32 start = 0; start < count; start += BLOCKS_PER_WORD)
+	(void) changes_watch(storage_of_relation(columns), true);
+	relation_close(columns, AccessShareLock);
+}
+
+static uint64
+pages_with_toast(Relation table)
+{
+	uint64 pages = RelationGetNumberOfBlocks(table);
+
+	if (OidIsValid(table->rd_rel->reltoastrelid))
 	{
-		uint32 end = Min(count, start + BLOCKS_PER_WORD);
+		Relation chunks = relation_open(table->rd_rel->reltoastrelid, AccessShareLock);
 
-		if (end <= vouched && !(~bits->words[start / BLOCKS_PER_WORD] & WORD_ALL_VISIBLE))
-			continue;
-		for (uint32 i = start; i < end; i++)
-		{
-			uint8 flags =
-				bits->bytes[i / BLOCKS_PER_BYTE] >> i % BLOCKS_PER_BYTE * BITS_PER_HEAPBLOCK;
-
-			if (i >= vouched || !(flags & VISIBILITYMAP_ALL_VISIBLE))
-				suspects[found++] = i;
-		}
+		pages += RelationGetNumberOfBlocks(chunks);
+		relation_close(chunks, AccessShareLock);
 	}
-	return found;
+	return pages;
+}
+
+static void
+call_workers(const Mirror *mirror)
+{
+	int slots = Min(max_parallel_workers, max_worker_processes - RESERVED_WORKER_SLOTS);
+	int64 count = Min((int64) pages_with_toast(mirror->table) / PAGES_FOR_A_WORKER, slots);
+	int cores = count > 0 ? host_limits().cores : 1;
+
+	for (count = Min(count, cores - 1); count > 0; count--)
+		if (!sweep_in_background((SweepOrder){mirror->key, ONLY_JOIN}))
+			break;
 }
 
 static bool
-check_suspects(Loader *loader, BlockNumber base, const uint16 *suspects, uint32 count)
+joined(void *argument, const SweepReply *reply)
 {
-	for (uint32 start = 0, end; start < count; start = end)
+	Sweep *sweep = argument;
+
+	if (!loader_use_tags(&sweep->loader, &reply->state))
+		return false;
+	/* Whoever gets the first block has begun the sweep. */
+	if (reply->first == 0 && sweep->part != ONLY_JOIN)
 	{
-		for (end = start + 1; end < count && suspects[end] - suspects[end - 1] <= LARGEST_GAP;)
-			end++;
-
-		uint32 first = suspects[start];
-		uint32 span = suspects[end - 1] - first + 1;
-		BlockState *states = palloc(span * sizeof *states);
-
-		if (!loader_states(loader, base + first, span, states))
-			return false;
-		for (uint32 i = start; i < end; i++)
-			if (!loader_update(loader, base + suspects[i], &states[suspects[i] - first]))
-				return false;
-		pfree(states);
+		sweep->began_load = reply->state.stamp == 0;
+		call_workers(sweep->loader.mirror);
 	}
 	return true;
 }
 
-bool
-sweep_table(Loader *loader, BlockNumber blocks, SweepNotes *notes)
+static void
+add_block(void *argument, BlockNumber block, BlockState cached)
 {
-	StaticAssertStmt(BLOCKS_PER_MAP_PAGE <= PG_UINT16_MAX, "a suspect must fit 16 bits");
-	Relation table = loader->mirror->table;
-	SweepNotes old = *notes;
-	uint16 *suspects = palloc(Min(blocks, BLOCKS_PER_MAP_PAGE) * sizeof *suspects);
+	loader_add(&((Sweep *) argument)->loader, block, cached);
+}
 
-	/* COPY FREEZE adds rows to storage that is new in its transaction and leaves the map alone. */
-	notes->blocks = relation_storage_is_new(table) ? 0 : blocks;
-	notes->map_pages = ((uint64) blocks + BLOCKS_PER_MAP_PAGE - 1) / BLOCKS_PER_MAP_PAGE;
-	notes->map_lsns = palloc(notes->map_pages * sizeof(XLogRecPtr));
-	loader->strategy = scan_strategy(blocks);
+static uint32
+flags_for(const Mirror *mirror, SweepPart part)
+{
+	uint32 flags = part == ONLY_JOIN ? 0 : SWEEP_START | (part == REBUILD ? SWEEP_REBUILD : 0);
 
-	for (uint32 page = 0; page < notes->map_pages; page++)
+	if (mirror->purpose == PURPOSE_UPKEEP)
+		return flags | SWEEP_UPKEEP;
+	return flags | (mirror->purpose == PURPOSE_INSISTS ? SWEEP_INSISTS : 0) |
+	       (superuser() ? SWEEP_SUPERUSER : 0);
+}
+
+static SweepRequest
+request_for(const Mirror *mirror, SweepPart part)
+{
+	Relation table = mirror->table;
+	Relation witness = relation_open(extension_witness(), AccessShareLock);
+	SweepRequest request = {
+		.key = mirror->key,
+		.flags = flags_for(mirror, part),
+		.role = mirror->purpose == PURPOSE_UPKEEP ? InvalidOid : GetUserId(),
+		.table_owner = table->rd_rel->relowner,
+		.stamp = changes_watch(key_storage(&mirror->key), false).stamp,
+	};
+	List *ancestors =
+		table->rd_rel->relispartition ? get_partition_ancestors(RelationGetRelid(table)) : NIL;
+
+	/* Read after the stamp, so that it covers every block that was changed before it. */
+	request.table_blocks = RelationGetNumberOfBlocks(table);
+	request.family = ancestors ? llast_oid(ancestors) : InvalidOid;
+	memcpy(request.tags, mirror->tags, sizeof request.tags);
+	strlcpy(request.witnesses[0], relation_file(table), WITNESS_PATH_BYTES);
+	strlcpy(request.witnesses[1], relation_file(witness), WITNESS_PATH_BYTES);
+	relation_close(witness, AccessShareLock);
+	return request;
+}
+
+/* A sweep may have read a page before a removal that the cache it replaces has already heard of. */
+static void
+erase_again(const Mirror *mirror, uint64 swept_stamp)
+{
+	Watch *watch = changes_lock(key_storage(&mirror->key));
+
+	if (!watch)
+		return;
+	if (watch->last_removal > swept_stamp)
 	{
-		BlockNumber base = page * BLOCKS_PER_MAP_PAGE;
-		MapBits bits;
-
-		CHECK_FOR_INTERRUPTS();
-		notes->map_lsns[page] = read_map_page(table, base, &bits);
-
-		bool same = base < old.blocks && old.map_lsns[page] == notes->map_lsns[page];
-		uint32 count = list_suspects(&bits, Min(blocks - base, BLOCKS_PER_MAP_PAGE),
-		                             same ? old.blocks - base : 0, suspects);
-
-		if (!check_suspects(loader, base, suspects, count))
-			return false;
+		watch->upkeep_due = watch->stamp;
+		watch->erased = 0;
+		watch->erased_vacuum = 0;
 	}
-	return true;
+	changes_unlock(watch);
+}
+
+Reply
+sweep_table(Mirror *mirror, SweepPart part)
+{
+	const CacheKey *key = &mirror->key;
+	uint64 pages_before = mirror->pages_refreshed;
+	Sweep sweep = {.part = part};
+
+	loader_begin(&sweep.loader, mirror, sizeof(SweepRequest));
+	watch_catalog();
+
+	SweepRequest request = request_for(mirror, part);
+
+	sweep.loader.strategy = scan_strategy(request.table_blocks);
+
+	Reply reply = share_sweep(request, &(Sweeper){&sweep.loader.put, joined, add_block, &sweep});
+
+	loader_end(&sweep.loader);
+	if (reply.status != STATUS_SUCCESS)
+		return reply;
+	erase_again(mirror, ((const SweepReply *) reply.body)->state.stamp);
+	if (sweep.began_load)
+	{
+		/* The pages that its workers sent count too. */
+		mirror->pages_refreshed = pages_before + request.table_blocks;
+		statistics_count_refresh(key_column(key), 1, 0);
+	}
+	return reply;
 }

@@ -1,20 +1,30 @@
-/* Finds changed pages with no journal, by the visibility map and page LSNs. */
+/* Visits every page of a table: to load its cache, or when its changes are not known. */
 #ifndef FACEVEC_MIRROR_SWEEP_H
 #define FACEVEC_MIRROR_SWEEP_H
 
-#include "access/xlogdefs.h"
+#include "mirror/column.h"
 
-#include "mirror/loader.h"
-
-/* What a completed sweep saw. With no blocks it vouches for nothing. */
-typedef struct SweepNotes
+typedef enum SweepPart
 {
-	BlockNumber blocks;
-	uint32 map_pages;
-	XLogRecPtr *map_lsns;
-} SweepNotes;
+	START_OR_JOIN,
+	REBUILD, /* if the engine wants one */
+	ONLY_JOIN,
+} SweepPart;
 
-/* Brings the first `blocks` blocks up to date, and replaces the notes. */
-extern bool sweep_table(Loader *loader, BlockNumber blocks, SweepNotes *notes);
+/* What a background worker that sweeps is given, as its bgw_extra. */
+typedef struct SweepOrder
+{
+	CacheKey key;
+	SweepPart part;
+} SweepOrder;
+
+/* Returns when the sweep has ended. It may have been another backend's, with an older stamp. */
+extern Reply sweep_table(Mirror *mirror, SweepPart part);
+
+/* False if no worker slot is free. */
+extern bool sweep_in_background(SweepOrder order);
+
+/* So that upkeep hears of dropped columns. */
+extern void watch_catalog(void);
 
 #endif

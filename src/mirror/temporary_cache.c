@@ -7,8 +7,8 @@
 
 #include "miscadmin.h"
 
-#include "link/put.h"
 #include "link/retry.h"
+#include "link/sweep_client.h"
 #include "mirror/failure.h"
 #include "mirror/temporary_cache.h"
 #include "settings.h"
@@ -38,7 +38,7 @@ temporary_cache_open(Shape shape, uint32 count, ValueReader read, void *source)
 void
 temporary_cache_close(TemporaryCache *cache)
 {
-	EvictRequest request = {cache->key.database, cache->key.table};
+	CacheFilter request = {cache->key.database, cache->key.table};
 
 	if (cache->loaded)
 		(void) link_ask(SERVICE_ENGINE, false, OP_EVICT, &request, sizeof request);
@@ -46,47 +46,51 @@ temporary_cache_close(TemporaryCache *cache)
 	FileClose(cache->witness);
 }
 
-static void
-put_block(const TemporaryCache *cache, Put *put, uint32 block)
+typedef struct TemporaryLoad
 {
+	const TemporaryCache *cache;
+	Put put;
+} TemporaryLoad;
+
+static void
+add_block(void *argument, BlockNumber block, BlockState cached)
+{
+	TemporaryLoad *load = argument;
+	const TemporaryCache *cache = load->cache;
 	uint32 first = block * TEMPORARY_BLOCK_ROWS;
 	uint32 rows = Min(TEMPORARY_BLOCK_ROWS, cache->count - first);
-	char *values = put_reserve(put, rows);
-	uint16 offsets[TEMPORARY_BLOCK_ROWS];
+	char *values = put_reserve(&load->put, rows);
+	PutRow added[TEMPORARY_BLOCK_ROWS];
 
 	CHECK_FOR_INTERRUPTS();
 	for (uint32 i = 0; i < rows; i++)
 	{
-		cache->read(cache->source, first + i, values + i * put->value_bytes);
-		offsets[i] = FirstOffsetNumber + i;
+		cache->read(cache->source, first + i, values + i * load->put.value_bytes);
+		added[i].root = FirstOffsetNumber + i;
 	}
-	put_add(put, (BlockUpdate){block, rows, {.hash = 1}}, offsets);
+	put_add(&load->put, (BlockUpdate){block, rows, {.hash = 1}}, added);
 }
 
 static Reply
 load(const TemporaryCache *cache)
 {
-	uint32 blocks = ((uint64) cache->count + TEMPORARY_BLOCK_ROWS - 1) / TEMPORARY_BLOCK_ROWS;
-	LeaseRequest lease = {cache->key, cache->stamp, blocks};
-	CommitRequest commit = {cache->stamp, blocks};
-	Put put;
+	SweepRequest request = {
+		.key = cache->key,
+		.flags = SWEEP_START,
+		.table_blocks = ((uint64) cache->count + TEMPORARY_BLOCK_ROWS - 1) / TEMPORARY_BLOCK_ROWS,
+		.role = GetUserId(),
+		.table_owner = GetUserId(),
+		.stamp = cache->stamp,
+	};
+	TemporaryLoad load = {cache};
 
-	strlcpy(lease.witnesses[0], FilePathName(cache->witness), WITNESS_PATH_BYTES);
+	strlcpy(request.witnesses[0], FilePathName(cache->witness), WITNESS_PATH_BYTES);
+	put_init(&load.put, sizeof request, cache->key.shape);
 
-	Reply reply = link_send(SERVICE_ENGINE, OP_LEASE, &lease, sizeof lease);
+	Reply reply = share_sweep(request, &(Sweeper){&load.put, NULL, add_block, &load});
 
-	if (reply.status != STATUS_SUCCESS || !((const LeaseReply *) reply.body)->granted)
-		return reply;
-	put_init(&put, 0, cache->key.shape);
-	for (uint32 block = 0; block < blocks && reply.status == STATUS_SUCCESS; block++)
-	{
-		put_block(cache, &put, block);
-		if (put_is_full(&put) || block + 1 == blocks)
-			reply = link_call(SERVICE_ENGINE, OP_PUT, put_finish(&put));
-	}
-	if (reply.status != STATUS_SUCCESS)
-		return reply;
-	return link_send(SERVICE_ENGINE, OP_COMMIT, &commit, sizeof commit);
+	put_free(&load.put);
+	return reply;
 }
 
 typedef struct TemporaryCall
@@ -105,6 +109,8 @@ load_and_send(void *argument)
 
 	if (reply.status == STATUS_SUCCESS)
 		reply = link_send(SERVICE_ENGINE, call->operation, call->request, call->length);
+	if (stale_caches(call->operation, reply) > 0)
+		reply = STALE_REPLY;
 	call->cache->loaded = reply.status == STATUS_SUCCESS || reply.status == STATUS_TOO_LARGE;
 	return reply;
 }

@@ -64,6 +64,8 @@ class History:
         for db in self.connections():
             self.path = use_device(db, device)
             db.execute("SET client_min_messages = warning")
+        for db in self.writers[1:]:
+            db.execute("SET synchronous_commit = off")
         if create:
             create_table(self.admin, index)
         self.next_id = self.value(f"SELECT coalesce(max(id), 0) + 1 FROM {TABLE}")
@@ -243,9 +245,14 @@ class History:
             self.truncate()
         self.do(self.admin, self.random.choice(["COMMIT", "ROLLBACK"]))
 
+    def recycle_wal(self) -> None:
+        """Ends a segment, and has it reused unless a standby or the archive still needs it."""
+        self.do(self.admin, "SELECT pg_switch_wal()")
+        self.do(self.admin, "CHECKPOINT")
+
     def step(self) -> None:
-        steps = [self.write, self.read, self.vacuum, self.restructure]
-        self.random.choices(steps, weights=[45, 45, 8, 2])[0]()
+        steps = [self.write, self.read, self.vacuum, self.restructure, self.recycle_wal]
+        self.random.choices(steps, weights=[45, 45, 8, 2, 1])[0]()
 
     def run(self, steps: int) -> None:
         """Ends with no transaction open, after a search by every reader."""

@@ -88,7 +88,48 @@ def test_a_role_sees_only_the_caches_that_it_may_read(cluster, db, role):
     with cluster.connect(db.info.dbname, role) as reader:
         assert cached(reader) == ["by_column", "p0", "p1", "whole"]
         assert reader.execute("SELECT count(*) FROM facevec_list_caches()").fetchone() == (4,)
-        assert reader.execute("SELECT * FROM facevec_devices").fetchall()
+        counted = reader.execute("SELECT relation::text FROM facevec_stats ORDER BY 1").fetchall()
+        assert [name for (name,) in counted] == ["by_column", "p0", "p1", "parted", "whole"]
+        assert set(reader.execute("SELECT used_bytes FROM facevec_devices")) == {(None,)}
+        db.execute(f"GRANT pg_monitor TO {role}")
+        assert len(cached(reader)) == 7
+        assert reader.execute("SELECT FROM facevec_stats WHERE col IS NOT NULL").rowcount == 8
+        assert reader.execute("SELECT sum(used_bytes) FROM facevec_devices").fetchone()[0] > 0
+
+
+def test_stats_count_searches_loads_and_pages(db, device):
+    create_gallery(db, "faces", 100)
+    db.execute("CREATE VIEW grouped AS SELECT id, embedding FROM faces GROUP BY id")
+    checked_search(db, "faces"), checked_search(db, "grouped")
+    db.execute(f"SET facevec.device = {device}")
+    checked_search(db, "faces")
+    db.execute("UPDATE faces SET embedding = embedding * 2 WHERE id = 99")
+    checked_search(db, "faces")
+    db.execute("SELECT facevec_stop()")
+    query = f"""SELECT relation::text, col, searches, {device}_searches, local_searches,
+                       sql_searches, total_time_ms > 0, fallbacks, last_fallback_reason, loads,
+                       pages_refreshed
+                  FROM facevec_stats WHERE database = current_database() ORDER BY 1"""
+    (pages,) = db.execute("SELECT pg_relation_size('faces') / 8192").fetchone()
+    assert db.execute(query).fetchall() == [
+        ("faces", "embedding", 3, 2, 1, 0, True, 0, None, 1, pages + 1),
+        ("grouped", "embedding", 1, 0, 0, 1, True, 0, None, 0, 0),
+    ]
+    db.execute("DROP VIEW grouped")
+    assert db.execute(query).rowcount == 1
+    db.execute("SELECT facevec_stats_reset()")
+    assert db.execute(query).rowcount == 0
+
+
+def test_an_eviction_is_counted_and_logged():
+    with Cluster({"facevec.cpu_memory_limit": "6MB"}) as server, server.connect() as db:
+        db.execute("CREATE EXTENSION facevec; SET facevec.device = cpu")
+        for name in ("first", "second"):
+            create_gallery(db, name, 14_000, 256)
+            checked_search(db, name)
+        query = "SELECT relation::text FROM facevec_stats WHERE evictions > 0"
+        wait_until(lambda: db.execute(query).fetchall() == [("first",)])
+        wait_until(lambda: server.log.read_text().count("facevec evicted the cache") == 1)
 
 
 def test_only_a_superuser_sees_other_databases(cluster, db, role):
@@ -113,6 +154,7 @@ def test_a_reader_cannot_disturb_the_engine(cluster, db, role):
         reader.execute("SELECT facevec_prewarm('faces')")
         for statement in (
             "SELECT facevec_stop()",
+            "SELECT facevec_stats_reset()",
             "SELECT facevec_evict('faces')",
             "SELECT facevec_prewarm('secret')",
         ):

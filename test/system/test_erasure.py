@@ -1,6 +1,5 @@
 """When a deleted face leaves memory and files, as docs/operations.md states it."""
 
-import contextlib
 import os
 import re
 import subprocess
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness.cluster import Cluster, program
 from harness.faces import checked_search, create_gallery
-from harness.processes import engine_pid, wait_until
+from harness.processes import engine_pid, wait_until, writable_memory
 
 OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
 
@@ -68,7 +67,7 @@ def test_drop_database_frees_the_cache(cluster, device):
     wait_until(lambda: held(cluster) == (0, 0))
 
 
-def test_drop_column_frees_the_cache_at_once(cluster, db, loaded, device):
+def test_drop_column_frees_the_cache(cluster, db, loaded, device):
     db.execute(f"CREATE ROLE owner_{device}; ALTER TABLE faces OWNER TO owner_{device}")
     db.execute(f"SET ROLE owner_{device}; ALTER TABLE faces ADD note text")
     db.execute("ALTER TABLE faces DROP note")
@@ -77,7 +76,45 @@ def test_drop_column_frees_the_cache_at_once(cluster, db, loaded, device):
         db.execute("ALTER TABLE faces DROP embedding")
     assert checked_search(db, "faces") == device
     db.execute("ALTER TABLE faces DROP embedding")
-    assert held(cluster) == (0, 0)
+    wait_until(lambda: held(cluster) == (0, 0))
+
+
+def test_drop_column_calls_no_function_by_its_name(cluster, db, loaded):
+    """Whoever may create in the extension's schema can overload any name in it."""
+    db.execute("""
+        CREATE FUNCTION facevec_evict(oid) RETURNS bigint LANGUAGE sql AS 'SELECT 1::bigint / 0';
+        ALTER SCHEMA public RENAME TO renamed""")
+    db.execute("ALTER TABLE renamed.faces DROP embedding")
+    wait_until(lambda: held(cluster) == (0, 0))
+
+
+def test_drop_column_is_noticed_after_the_catalog_has_moved(cluster, db, loaded):
+    db.execute("VACUUM FULL pg_attribute")
+    db.execute("ALTER TABLE faces DROP embedding")
+    wait_until(lambda: held(cluster) == (0, 0))
+
+
+def cached_rows(db):
+    query = "SELECT rows FROM facevec_caches WHERE relation = 'faces'::regclass"
+    return [rows for (rows,) in db.execute(query)]
+
+
+def test_a_deleted_row_leaves_after_vacuum_with_no_search(db, loaded):
+    db.execute("DELETE FROM faces WHERE id % 100 = 7 OR id >= 1000")
+    db.execute("VACUUM faces")
+    wait_until(lambda: cached_rows(db) == [990])
+
+
+def test_a_standby_erases_with_no_search(cluster, db, device):
+    create_gallery(db, "faces", 2000, 64)
+    with Cluster(primary=cluster) as standby, standby.connect(db.info.dbname) as replica:
+        replica.execute(f"SET facevec.device = {device}")
+        assert checked_search(replica, "faces") == device
+        db.execute("DELETE FROM faces WHERE id % 100 = 7")
+        db.execute("VACUUM faces")
+        wait_until(lambda: cached_rows(replica) == [1980])
+        db.execute("ALTER TABLE faces DROP embedding")
+        wait_until(lambda: cached_rows(replica) == [])
 
 
 @pytest.mark.parametrize("indexed", [False, True])
@@ -91,15 +128,6 @@ def test_a_deleted_row_leaves_at_the_first_search_after_vacuum(db, loaded, index
     db.execute("VACUUM faces")
     checked_search(db, "faces")
     assert db.execute("SELECT rows FROM facevec_caches").fetchall() == [(1980,)]
-
-
-def writable_memory(pid):
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            if line.split()[1].startswith("rw") and end - start < 1 << 30 and "nvidia" not in line:
-                with contextlib.suppress(OSError):
-                    yield os.pread(memory.fileno(), end - start, start)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may read the engine's memory")
@@ -117,14 +145,15 @@ def test_the_engine_leaves_no_core_dump(cluster, loaded):
     assert (process / "status").stat().st_uid == 0
 
 
-@pytest.mark.parametrize("column", ["facevec(64)", "real[]"])
-def test_the_documented_recipe_leaves_no_trace_in_files(cluster, db, column):
-    face = create_gallery(db, "source", 1, 64)[0] * len(column)
+@pytest.mark.parametrize(("column", "others"), [("facevec(64)", 95), ("real[]", 95), ("real[]", 0)])
+def test_the_documented_recipe_leaves_no_trace_in_files(cluster, db, column, others):
+    face = create_gallery(db, "source", 1, 64)[0] * (len(column) + others)
     db.execute(f"CREATE TABLE faces (id int PRIMARY KEY, person text, embedding {column})")
     db.execute(
         """INSERT INTO faces SELECT i, 'person ' || i / 5, CASE WHEN i / 5 = 7 THEN %s::real[]
-           ELSE array_fill(i::real, '{64}') END FROM generate_series(1, 100) i""",
-        [face.tolist()],
+           ELSE array_fill(i::real, '{64}') END FROM generate_series(1, 100) i
+           WHERE i / 5 = 7 OR %s""",
+        [face.tolist(), others > 0],
     )
     db.execute("SELECT facevec_prewarm('faces'); ANALYZE faces; CHECKPOINT")
 
@@ -138,5 +167,5 @@ def test_the_documented_recipe_leaves_no_trace_in_files(cluster, db, column):
     psql = [program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", cluster.dsn(db.info.dbname)]
     subprocess.run(psql, input=recipe, text=True, check=True)
     assert folders_with_a_trace() == set()
-    assert db.execute("SELECT count(*) FROM faces").fetchone() == (95,)
+    assert db.execute("SELECT count(*) FROM faces").fetchone() == (others,)
     assert db.execute("SELECT * FROM facevec_caches WHERE col IS NOT NULL").fetchall() == []

@@ -12,11 +12,10 @@ from pathlib import Path
 import psycopg
 import pytest
 from harness.cluster import SUPERUSER, Cluster
-from history import DIMS, History, create_table, in_transaction
-from plans import check_plan, load_faces, plan_of, scatter_updates
-from searching import check, last_search, literal, use_device
+from history import History, create_table, in_transaction
+from plans import check_plan, load_faces, plan_of
+from searching import last_search, use_device
 
-RING_ENTRIES = 66_000
 QUICK_WAL = {"wal_writer_delay": "2ms", "wal_retrieve_retry_interval": "20ms"}
 
 
@@ -34,17 +33,6 @@ def create_extension(server):
 
 def loopback(server):
     return {"host": "127.0.0.1", "port": server.port, "dbname": "postgres"}
-
-
-def overflow_ring(db):
-    """Adds far rows, moves them until every earlier entry is overwritten, and deletes them."""
-    db.execute(f"""
-        INSERT INTO history SELECT -i, 0, array_fill(99, ARRAY[{DIMS}]), ''
-          FROM generate_series(1, {RING_ENTRIES // 2}) i""")
-    for _ in range(4):
-        scatter_updates(db, "history", "e", literal([1] * DIMS), "id < 0")
-        db.execute("VACUUM (INDEX_CLEANUP off) history")
-    db.execute("DELETE FROM history WHERE id < 0")
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -70,20 +58,18 @@ class StandbyHistory(History):
 
 @pytest.fixture
 def pair():
-    """A primary and its standby, which compares each page that it replays with the primary's."""
-    settings = QUICK_WAL | {
-        "wal_consistency_checking": "generic",
-        "max_standby_streaming_delay": -1,
-    }
+    settings = QUICK_WAL | {"max_standby_streaming_delay": -1, "wal_keep_size": "256MB"}
     with Cluster(settings) as primary:
         create_extension(primary)
         with Cluster(primary=primary) as standby:
             yield primary, standby
 
 
-def wait_for_replay(source, replica):
+def wait_for_replay(source, replica, switch=False):
     source.execute("SELECT pg_logical_emit_message(true, 'flush', '')")
     position = source.execute("SELECT pg_current_wal_flush_lsn()").fetchone()[0]
+    if switch:
+        source.execute("SELECT pg_switch_wal()")
     held_up = """EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup'
                             AND wait_event = 'RecoveryConflictSnapshot')
                  AND EXISTS (SELECT FROM pg_stat_activity WHERE state = 'idle in transaction')"""
@@ -134,25 +120,36 @@ def test_standby_searches_race_with_replay(pair, device):
         assert last_search(replica).path == device
 
 
-def test_history_after_the_ring_overflows(device):
-    with Cluster(QUICK_WAL) as primary:
+def test_history_on_a_standby_fed_from_an_archive(device):
+    """Its segments arrive whole, and restart points remove them."""
+    with Cluster({"max_standby_archive_delay": -1}) as primary:
+        archive = primary.folder / "archive"
+        archive.mkdir()
+        archive.chmod(0o777)
+        store = f"cp %p {archive}/next && mv {archive}/next {archive}/%f"
+        primary.configure(QUICK_WAL | {"archive_mode": "on", "archive_command": store})
+        primary.stop()
+        primary.run("pg_resetwal", "--wal-segsize=1", primary.data)
+        primary.configure({"min_wal_size": "2MB"})
+        primary.start()
         create_extension(primary)
-        with (
-            Cluster(primary=primary) as standby,
-            standby.connect() as replica,
-            History(primary.connect, 5, device, index=True) as history,
-        ):
-            history.run(100)
-            wait_for_replay(history.admin, replica)
-            use_device(replica, device)
-            check(replica, device, "history", history.recent[-1], 10)
-            history.insert(history.admin, 200)
-            overflow_ring(history.admin)
-            assert history.value("SELECT pg_relation_size('history_e') / 8192") == 33
-            wait_for_replay(history.admin, replica)
-            for db in (history.admin, replica):
-                check(db, device, "history", history.recent[-1], 100_000)
-            history.run(30)
+        standby = Cluster(
+            {"restore_command": f"cp {archive}/%f %p", "archive_mode": "off"}, primary
+        )
+        (standby.data / "postgresql.auto.conf").write_text("")
+        with standby, primary.connect() as source, standby.connect() as replica:
+
+            def catch_up():
+                wait_for_replay(source, replica, switch=True)
+                replica.execute("CHECKPOINT")
+
+            options = {"connect_reader": standby.connect, "catch_up": catch_up}
+            with StandbyHistory(primary.connect, 5, device, **options) as history:
+                history.run(120)
+            assert replica.execute("SELECT FROM pg_stat_wal_receiver").rowcount == 0
+            replica.execute("SELECT pg_promote()")
+            with History(standby.connect, 6, device, create=False) as history:
+                history.run(100)
 
 
 def live_parents():
@@ -181,7 +178,7 @@ def kill_server(server):
 
 
 def test_history_after_kill_and_recovery(device):
-    with Cluster({"wal_consistency_checking": "generic"}) as server:
+    with Cluster() as server:
         create_extension(server)
         with server.connect() as db:
             load_faces(db, "faces", "facevec(8)")

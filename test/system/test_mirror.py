@@ -1,4 +1,4 @@
-"""Each way in which a cache could fall behind its table, and the work that a refresh takes."""
+"""Each way in which a cache could fall behind its table."""
 
 import numpy as np
 import psycopg
@@ -24,29 +24,13 @@ def pages_sent(db, device, probe=(0, 0)):
     return last_search(db).pages_refreshed
 
 
-def test_only_changed_values_are_sent_again(db, device, table):
+def test_only_pages_with_a_new_version_are_sent_again(db, device, table):
     assert pages_sent(db, device) == 0
-    db.execute("UPDATE t SET pad = 'other' WHERE id = 5")
     db.execute("SELECT FROM t FOR UPDATE")
     db.execute("VACUUM FREEZE t")
     assert pages_sent(db, device) == 0
     db.execute("UPDATE t SET e = '[0,0]' WHERE id = 1500")
     assert pages_sent(db, device) == 1
-
-
-def heap_reads(db):
-    query = "SELECT pg_stat_get_xact_blocks_fetched('t'::regclass)"
-    return db.execute(query).fetchone()[0]
-
-
-def test_other_tables_writes_cost_a_vacuumed_table_no_sweep(db, device, table):
-    db.execute("VACUUM t")
-    pages_sent(db, device)
-    with db.transaction():
-        db.execute("CREATE TABLE other AS SELECT 1")
-        before = heap_reads(db)
-        topk(db, "t", [0, 0], 3)
-        assert 0 < heap_reads(db) - before < 10
 
 
 def test_a_write_that_vacuum_has_made_all_visible_again(db, device, table):
@@ -55,26 +39,6 @@ def test_a_write_that_vacuum_has_made_all_visible_again(db, device, table):
     db.execute("UPDATE t SET e = '[0,0]' WHERE id = 1500")
     db.execute("VACUUM (INDEX_CLEANUP on) t")
     assert check(db, device, "t", [0, 0], 1) == [(1500, 0)]
-
-
-def test_a_table_longer_than_one_map_page(db, device):
-    use_device(db, device)
-    db.execute(
-        "CREATE TABLE t (id int, e facevec(1), pad char(500) DEFAULT '') WITH (fillfactor = 10);"
-        " INSERT INTO t SELECT i, ARRAY[i] FROM generate_series(1, 33000) i"
-    )
-    notices = []
-    db.add_notice_handler(lambda notice: notices.append(notice.message_hint))
-    assert db.execute("SELECT facevec_prewarm('t')").fetchone() == (33_000,)
-    for _ in range(2):
-        db.execute("SELECT pg_logical_emit_message(false, 'move', 'the WAL')")
-        topk(db, "t", [0], 1)
-    assert len(notices) == 1 and "USING facevec" in notices[0]
-
-    db.execute("VACUUM t")
-    topk(db, "t", [0], 1)
-    db.execute("UPDATE t SET e = ARRAY[-id] WHERE id IN (1, 9000, 32672, 32673, 33000)")
-    assert pages_sent(db, device, [-32672]) == 5
 
 
 def test_one_root_has_several_values(cluster, db, device, table):
@@ -114,6 +78,28 @@ def test_copy_freeze_and_truncate_twice_in_one_transaction(db, device, table):
                 assert check(db, device, "t", [more, 0], 1) == [(more, 0)]
         copy_frozen(db, 500)
     assert check(db, device, "t", [500, 0], 1) == [(500, 0)]
+
+
+@pytest.mark.parametrize("wal_level", ["replica", "minimal"])
+def test_new_storage_is_searched_in_a_parallel_worker(device, wal_level):
+    settings = {"wal_level": wal_level, "max_wal_senders": 0, "facevec.device": device}
+    with Cluster(settings) as server, server.connect() as db:
+        db.execute("CREATE EXTENSION facevec")
+        force = (
+            "debug_parallel_query" if db.info.server_version >= 160000 else "force_parallel_mode"
+        )
+        db.execute("""
+            CREATE FUNCTION nearest(probe facevec) RETURNS bigint STABLE PARALLEL SAFE
+            LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT id FROM face_topk(''t'', probe, 1, ''l2'')); END'""")
+        with db.transaction():
+            db.execute(f"SET LOCAL {force} = on; CREATE TABLE t (id int, e facevec(2))")
+            for first in (10, 20, 30):
+                copy_frozen(db, first)
+                query = f"SELECT nearest('[{first + 2},0]')"
+                assert "Gather" in db.execute(f"EXPLAIN {query}").fetchone()[0]
+                assert db.execute(query).fetchone() == (first + 2,)
+            copy_frozen(db, 40)
+        assert check(db, device, "t", [42, 0], 1) == [(42, 0)]
 
 
 def test_rolled_back_truncate(db, device, table):
@@ -177,30 +163,6 @@ def test_a_probe_of_the_wrong_length_loads_no_cache(db, device):
     with pytest.raises(psycopg.DataError, match="dimensions 2 and 3"):
         topk(db, "t", [1, 2, 3], 1)
     assert db.execute("SELECT FROM facevec_caches WHERE relation = 't'::regclass").rowcount == 0
-
-
-def test_a_cancelled_load_is_resumed(cluster, db, device):
-    use_device(db, device)
-    db.execute(
-        "CREATE TABLE t AS SELECT i AS id, (array_fill(1, '{127}') || i)::facevec(128) AS e"
-        " FROM generate_series(1, 100000) i"
-    )
-    (pages,) = db.execute("SELECT pg_relation_size('t') / 8192").fetchone()
-    db.execute("SELECT FROM facevec_devices")  # starts the engine
-    cancelled, timeout = 0, 2.0
-    while True:
-        try:
-            with db.transaction():
-                db.execute(f"SET LOCAL statement_timeout = {int(timeout)}")
-                (sent,) = db.execute("SELECT facevec_prewarm('t')").fetchone()
-            break
-        except psycopg.errors.QueryCanceled:
-            cancelled, timeout = cancelled + 1, timeout * 1.3
-    assert cancelled > 0
-    assert sent < pages
-    with cluster.connect(db.info.dbname) as other:
-        check(other, use_device(other, device), "t", np.append(np.ones(127), 99_000), 5)
-        assert last_search(other).rows_scanned == 100_000
 
 
 def test_storage_that_writes_no_wal(device):
