@@ -5,7 +5,7 @@ DECODER_SOURCES = $(wildcard src/decoder/*.c)
 PROGRAMS_built += $(BUILD)/bin/facevec-decoder
 LIBS_facevec-decoder = $(shell pkg-config --libs vips)
 $(BUILD)/bin/facevec-decoder: $(call objects,$(DECODER_SOURCES) $(wildcard src/common/service/*.c) \
-                                             $(addprefix src/common/pixels/,orientation.c raster.c))
+                                             $(addprefix src/common/,host_limits.c pixels/orientation.c pixels/raster.c))
 $(call objects,$(DECODER_SOURCES)): PROGRAM_CFLAGS += \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags vips))
 endif

@@ -162,8 +162,8 @@ hash_batch(PhotoList photos, HashKind kind, Datum *hashes)
 	bool forced = device_setting == DEVICE_GPU || device_setting == DEVICE_CPU;
 
 	/* No array saves the time that starting the service takes. */
-	if (forced || (device_setting == DEVICE_AUTO && !service_lacks_gpu && imaging_is_running()))
-		run_imaging_job(hash_in_service, &hashing, forced);
+	if (forced || (device_setting == DEVICE_AUTO && !service_lacks_gpu))
+		run_imaging_job(hash_in_service, &hashing, forced ? REQUIRED : IF_RUNNING);
 	while (hashing.done < photos.count)
 		take_photo(&hashing, hashing.done++, NULL);
 }

@@ -58,16 +58,23 @@ attempt(void *argument)
 }
 
 bool
-run_imaging_job(ImagingJob job, void *argument, bool required)
+run_imaging_job(ImagingJob job, void *argument, ServiceNeed need)
 {
 	PlacedJob placed = {job, argument,
 	                    device_setting == DEVICE_OFF ? PLACE_CPU : device_placement()};
-	Reply reply = link_run(imaging, true, attempt, &placed);
+	Reply reply = link_run(imaging, need != IF_RUNNING, attempt, &placed);
 
 	link_scrub(imaging);
-	if (reply.status != STATUS_SUCCESS && required)
+	if (reply.status != STATUS_SUCCESS && need == REQUIRED)
 		raise_refusal(reply.status, reply.body);
 	return reply.status == STATUS_SUCCESS;
+}
+
+Reply
+abandon_imaging_job(void)
+{
+	link_disconnect(imaging);
+	return (Reply){STATUS_SUCCESS};
 }
 
 bool

@@ -211,3 +211,19 @@ photo_fit(const Photo *photo, Frame frame, uint8 *pixels)
 	memcpy(pixels, decode_naming(photo, &frame).pixels, frame_pixels(frame));
 	photo_end(caller);
 }
+
+bool
+photo_fit_in_process(const Photo *photo, Frame frame, uint8 *pixels)
+{
+	MemoryContext caller = photo_begin();
+	Photo fetched = *photo;
+
+	fetched.value = PointerGetDatum(DatumGetByteaPP(photo->value));
+
+	bool in_process = !image_is_decoded_apart(photo_bytes(fetched.value));
+
+	if (in_process)
+		memcpy(pixels, decode_naming(&fetched, &frame).pixels, frame_pixels(frame));
+	photo_end(caller);
+	return in_process;
+}

@@ -53,4 +53,7 @@ extern Image photo_decode_one(const Photo *photo);
 /* Writes the photo's pixels in the frame. It needs no photo_begin. */
 extern void photo_fit(const Photo *photo, Frame frame, uint8 *pixels);
 
+/* The same, but does nothing and returns false if the photo needs the decoder process. */
+extern bool photo_fit_in_process(const Photo *photo, Frame frame, uint8 *pixels);
+
 #endif

@@ -57,7 +57,9 @@ send_to_job(const PhotoTask *task, const Photo *photos, int first, int count, ch
 
 		for (taken = 0; sent + taken < count && (taken == 0 || GetCurrentTimestamp() < due);
 		     taken++)
-			photo_fit(&photos[sent + taken], task->frame, (uint8 *) (request + 1) + taken * pixels);
+			if (!photo_fit_in_process(&photos[sent + taken], task->frame,
+			                          (uint8 *) (request + 1) + taken * pixels))
+				return (Reply){STATUS_NEEDS_DECODER, ""};
 		*request = (ImagesRequest){task->job, first + sent, taken};
 		reply = imaging_call(OP_IMAGES, sizeof *request + taken * pixels);
 		if (reply.status == STATUS_SUCCESS && task->result_bytes > 0)

@@ -11,6 +11,12 @@
 
 #define MAX_REASON_BYTES 256
 
+/*
+ * TASK_SEND gives up at a photo for the decoder process, whose hang would keep other sessions out
+ * of the imaging service. imaging_call never returns this status, so it is free to say that.
+ */
+#define STATUS_NEEDS_DECODER STATUS_STALE
+
 typedef enum TaskKind
 {
 	TASK_SHRINK,  /* a result is the photo's pixels in the frame */

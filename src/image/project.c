@@ -26,6 +26,7 @@ typedef struct Projection
 	const Photo *photos;
 	int count;
 	int64_t *sums;
+	bool abandoned;
 } Projection;
 
 /* The state of face_project_agg. */
@@ -73,7 +74,7 @@ SQL_FUNCTION(face_project)
 static Reply
 project_in_service(Placement placement, void *argument)
 {
-	const Projection *projection = argument;
+	Projection *projection = argument;
 	Basis basis = model_basis(projection->model);
 	PhotoTask task = {TASK_SEND, model_frame(projection->model), sums_bytes(projection->model),
 	                  .job = new_job_number()};
@@ -92,21 +93,29 @@ project_in_service(Placement placement, void *argument)
 
 	if (reply.status == STATUS_SUCCESS)
 		reply = run_photo_task(&task, projection->photos, projection->count, projection->sums);
+	projection->abandoned = reply.status == STATUS_NEEDS_DECODER;
+	if (projection->abandoned)
+		return abandon_imaging_job();
 	return reply.status == STATUS_SUCCESS ? imaging_call(OP_FINISH, 0) : reply;
 }
 
+/* Returns whether the service has computed the sums. */
 static bool
-wants_service(const Projection *projection)
+try_service(Projection *projection)
 {
 	double projecting = projecting_microseconds(model_basis(projection->model), projection->count);
+	ServiceNeed need = device_setting != DEVICE_AUTO     ? REQUIRED
+	                   : projecting >= WORTH_STARTING_US ? IF_POSSIBLE
+	                                                     : IF_RUNNING;
 
-	if (device_setting != DEVICE_AUTO)
-		return device_setting != DEVICE_OFF;
-	if (projecting < WORTH_SENDING_US ||
-	    reading_microseconds(projection->photos, projection->count,
-	                         model_frame(projection->model)) > READING_DOMINATES * projecting)
+	if (device_setting == DEVICE_OFF)
 		return false;
-	return projecting >= WORTH_STARTING_US || imaging_is_running();
+	if (need != REQUIRED &&
+	    (projecting < WORTH_SENDING_US ||
+	     reading_microseconds(projection->photos, projection->count,
+	                          model_frame(projection->model)) > READING_DOMINATES * projecting))
+		return false;
+	return run_imaging_job(project_in_service, projection, need) && !projection->abandoned;
 }
 
 /* Sets vectors[photo.index] for each photo, allocated in `context`. */
@@ -123,8 +132,7 @@ project_photos(const Eigenmodel *model, PhotoList photos, Datum *vectors, Memory
 		Projection projection = {model, photos.items + first, Min(most, photos.count - first),
 		                         sums};
 
-		if (!wants_service(&projection) ||
-		    !run_imaging_job(project_in_service, &projection, device_setting != DEVICE_AUTO))
+		if (!try_service(&projection))
 			run_photo_task(&here, projection.photos, projection.count, sums);
 
 		MemoryContext caller = MemoryContextSwitchTo(context);

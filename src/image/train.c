@@ -219,6 +219,8 @@ train(Placement placement, void *argument)
 
 	if (reply.status == STATUS_SUCCESS)
 		reply = run_photo_task(&task, training->set.photos.items, request->images, NULL);
+	if (reply.status == STATUS_NEEDS_DECODER)
+		return abandon_imaging_job();
 	if (reply.status == STATUS_SUCCESS)
 		reply = imaging_call(OP_FINISH, 0);
 	if (reply.status != STATUS_SUCCESS)
@@ -268,7 +270,14 @@ SQL_FUNCTION(eigenfaces_train)
 	                                   .pixels = pixels,
 	                                   .components = wanted < 1 ? most : (int) wanted,
 	                                   .share = wanted < 1 ? wanted : 0};
-	run_imaging_job(train, training, true);
+	training->model = NULL;
+	run_imaging_job(train, training, REQUIRED);
+	if (!training->model)
+	{
+		training_set_shrink_all(&training->set);
+		run_imaging_job(train, training, REQUIRED);
+	}
+	Assert(training->model);
 	PG_RETURN_POINTER(training->model);
 }
 

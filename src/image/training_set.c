@@ -56,7 +56,8 @@ training_set_add(TrainingSet *set, Datum value)
 	Size pixels = frame_pixels(set->frame);
 	Photo photo = {keep_value(value, set->context), set->photos.count};
 	Size kept_bytes = VARSIZE_ANY(DatumGetPointer(photo.value));
-	bool small = toast_raw_datum_size(value) <= PGM_HEADER_BYTES + SMALL_BYTES_PER_PIXEL * pixels;
+	bool small = !set->all_are_large &&
+	             toast_raw_datum_size(value) <= PGM_HEADER_BYTES + SMALL_BYTES_PER_PIXEL * pixels;
 
 	set->free_bytes -= (int64) (sizeof photo + (small ? kept_bytes : pixels));
 	if (set->free_bytes < 0 || set->photos.count == PG_INT32_MAX / 2)
@@ -71,4 +72,20 @@ training_set_add(TrainingSet *set, Datum value)
 	set->large_bytes += sizeof photo + kept_bytes + pixels;
 	if (set->large_bytes >= WAVE_BYTES - pixels)
 		training_set_shrink_large(set);
+}
+
+void
+training_set_shrink_all(TrainingSet *set)
+{
+	PhotoList photos = set->photos;
+
+	Assert(set->large.count == 0);
+	*set = training_set_start(set->context, set->frame);
+	set->all_are_large = true;
+	for (int i = 0; i < photos.count; i++)
+	{
+		training_set_add(set, photos.items[i].value);
+		pfree(DatumGetPointer(photos.items[i].value));
+	}
+	training_set_shrink_large(set);
 }

@@ -18,6 +18,7 @@ typedef struct TrainingSet
 	PhotoList large;  /* not shrunk yet; their places in `photos` are empty */
 	Size large_bytes; /* of their values and their pixels */
 	int64 free_bytes;
+	bool all_are_large;
 } TrainingSet;
 
 extern TrainingSet training_set_start(MemoryContext context, Frame frame);
@@ -25,5 +26,8 @@ extern void training_set_add(TrainingSet *set, Datum photo);
 
 /* Makes `photos` complete. More may be added afterwards. */
 extern void training_set_shrink_large(TrainingSet *set);
+
+/* Shrinks the small photos too, so that sending them takes no decoder. */
+extern void training_set_shrink_all(TrainingSet *set);
 
 #endif

@@ -1,7 +1,7 @@
 PROGRAMS_built += $(BUILD)/bin/facevec-imaging
 LIBS_facevec-imaging = -fopenmp -lopenblas -ldl
 $(BUILD)/bin/facevec-imaging: $(call objects,$(wildcard src/imaging/*.c src/common/service/*.c) \
-                                             src/common/channel.c src/common/pixels/products.c)
+                                             $(addprefix src/common/,channel.c host_limits.c pixels/products.c))
 $(call objects,src/imaging/cpu.c): PROGRAM_CFLAGS += -fopenmp
 
 # The GPU back end is a shared object, so that the service starts without cuBLAS and cuSOLVER.

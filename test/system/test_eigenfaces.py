@@ -270,6 +270,28 @@ def test_a_bad_file_among_many_is_named_and_the_next_job_runs(db, launched):
     train(db, "3, 40, 40", "photos WHERE id < 50")
 
 
+def test_no_photo_or_model_reaches_the_log_from_a_backend_or_a_worker(cluster, db, launched):
+    store(db, mixed_files(100))
+    train(db, "2, 6, 6")
+    model = value(db, "SELECT model::text FROM models")
+    cut_off = pgm(np.random.default_rng(9).integers(0, 256, (50, 50), np.uint8))[:-9].hex()
+    bad = f"'\\x{cut_off}'::bytea"
+    for query in (
+        f"SELECT eigenfaces(CASE WHEN id > 0 THEN {bad} END, 2, 40, 40) FROM photos",
+        f"SELECT face_project_agg('{model}', CASE WHEN id > 0 THEN {bad} END) FROM photos",
+        f"SELECT eigenfaces(photo, 2, {bad}::text) FROM photos",
+        f"SELECT '{model[:-2]}'::eigenmodel",
+        f"SELECT '{model}x'::eigenmodel",
+    ):
+        with pytest.raises(psycopg.DataError) as error:
+            db.execute(query)
+        said = error.value.diag
+        text = f"{said.message_primary} {said.message_detail} {cluster.log.read_text()}"
+        assert cut_off[100:120] not in text
+        assert model[100:120] not in text
+    assert launched
+
+
 def test_sessions_with_workers_do_not_mix_their_images(cluster, db):
     store(db, mixed_files(300))
 

@@ -162,6 +162,31 @@ def test_a_decoder_that_hangs_or_crashes_costs_its_session_one_error(cluster, db
 
 
 @needs_libvips
+@pytest.mark.parametrize("call", ["md5(eigenfaces(photo, 2))", "face_project_agg(model, photo)"])
+def test_a_hanging_decoder_does_not_hold_the_imaging_service(cluster, db, call):
+    rng = np.random.default_rng(5)
+    db.execute("CREATE TABLE photos (id int, photo bytea)")
+    for number, kind in enumerate(["PPM"] * 4 + ["WEBP"]):
+        db.execute("INSERT INTO photos VALUES (%s, %b)", [number, encode(photo(rng, 9, 9), kind)])
+    train = "SELECT eigenfaces(photo, 2) model FROM photos WHERE id < 4"
+    db.execute(f"SET facevec.device = cpu; CREATE TABLE models AS {train}")
+    query = f"SELECT {call} FROM models, photos"
+    expected = db.execute(query).fetchone()
+    stuck = decoder_of(db)
+    os.kill(stuck, signal.SIGSTOP)
+    with cluster.connect(db.info.dbname) as other, ThreadPoolExecutor() as pool:
+        hanging = pool.submit(lambda: db.execute(query).fetchone())
+        try:
+            other.execute("SET statement_timeout = '20s'")  # the service waits 30 for a silent job
+            for _ in range(20):
+                other.execute(train)
+            assert not hanging.done()
+        finally:
+            os.kill(stuck, signal.SIGCONT)
+        assert hanging.result(30) == expected
+
+
+@needs_libvips
 def test_no_file_is_blamed_for_a_decoder_that_ended_while_idle(db):
     grey(db, GIF)
     idle = decoder_of(db)

@@ -110,3 +110,11 @@ image_is_compressed(Bytes file)
 
 	return format && format->decode != decode_bmp && format->decode != decode_pnm;
 }
+
+bool
+image_is_decoded_apart(Bytes file)
+{
+	const Format *format = find_format(file);
+
+	return format && !format->decode;
+}

@@ -60,6 +60,9 @@ extern const char *image_format(Bytes file);
 /* Whether decoding the file takes much longer than copying it. */
 extern bool image_is_compressed(Bytes file);
 
+/* Whether it takes another process, which may hang. */
+extern bool image_is_decoded_apart(Bytes file);
+
 /* The upright image at this size, by Lanczos resampling where the size differs. */
 extern Image image_resize(Image image, int width, int height);
 
