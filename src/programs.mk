@@ -1,13 +1,15 @@
 # Rules for code that runs outside the server and includes none of its headers.
 # A build.mk adds its executables to PROGRAMS_built (installed) or UNIT_TESTS (run by `make test`).
 
-NVCC ?= $(shell command -v nvcc)
+# The usual place too, since sudo shortens the PATH.
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+HAVE_CUDA = $(if $(NVCC),-DHAVE_CUDA)
 # Those of these that the toolkit knows: 100 and 120 came with CUDA 12.8.
 CUDA_ARCHS ?= $(filter $(subst sm_,,$(shell $(NVCC) --list-gpu-code)),75 80 86 89 90 100 120)
 
 NDEBUG = $(if $(ASSERTIONS),,-DNDEBUG)
 PROGRAM_CFLAGS = -std=gnu11 -O3 -g -Wall -Wextra $(WERROR) -ffp-contract=off -fno-math-errno \
-                 -pthread -D_GNU_SOURCE -Isrc $(if $(NVCC),-DHAVE_CUDA) $(NDEBUG) $(SANITIZE)
+                 -pthread -D_GNU_SOURCE -Isrc $(HAVE_CUDA) $(NDEBUG) $(SANITIZE)
 PROGRAM_LIBS = -pthread -lm $(SANITIZE)
 
 PTX_ARCH = compute_$(firstword $(CUDA_ARCHS))
@@ -26,7 +28,7 @@ CUDA_LIBS = $(if $(NVCC),-L$(CUDA_LIB_DIR) -lcudart_static -lstdc++ -ldl -lrt)
 # $(call objects,SOURCES): their object files; CUDA sources drop out without nvcc.
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(if $(NVCC),$(1),$(filter-out %.cu,$(1))))
 
-$(BUILD)/obj/%.c.o: %.c $(CHOSEN_ASSERTIONS)
+$(BUILD)/obj/%.c.o: %.c $(CHOSEN_ASSERTIONS) $(BUILD)/chosen/HAVE_CUDA.txt
 	@mkdir -p $(@D)
 	$(CC) $(PROGRAM_CFLAGS) -MMD -MP -c $< -o $@
 

@@ -23,7 +23,7 @@ SERVER_FOLDERS = [
     *("common", "type", "heap", "link", "mirror", "search", "join", "target", "plan", "index"),
     *("identify", "evaluate", "image", "admin"),
 ]
-PROGRAM_FOLDERS = ["engine", "imaging"]
+PROGRAM_FOLDERS = ["engine", "imaging", "decoder"]
 # It starts the other folders, and nothing includes it.
 ENTRY_POINT = ROOT / "src" / "facevec.c"
 
@@ -124,6 +124,6 @@ def test_library_exports_only_what_the_server_calls(sql_symbols):
         name.removeprefix("pg_finfo_") for name in exported if name.startswith("pg_finfo_")
     }
     assert sql_symbols <= callable_ <= exported
-    workers = defined(r"PGDLLEXPORT void (facevec_\w+)\(Datum \w+\)")
+    workers = defined(r"PGDLLEXPORT void (facevec_\w+)\((?:Datum|dsm_segment) ")
     others = {name for name in exported - callable_ if not name.startswith("pg_finfo_")}
     assert others - {"_init", "_fini"} == {"_PG_init", "Pg_magic_func", *workers}
