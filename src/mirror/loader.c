@@ -6,6 +6,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "heap/oddity.h"
 #include "heap/page.h"
 #include "mirror/compat.h"
 #include "mirror/loader.h"
@@ -134,16 +135,32 @@ copy_tags(Loader *loader, HeapTuple tuple, PutRow *row)
 	return true;
 }
 
+static void
+note_oddity(BlockState *state, const void *value, Shape shape)
+{
+	double norm;
+	uint32 oddity = value_oddity(value, shape, &norm);
+
+	state->oddities |= oddity;
+	if (oddity == 0 && norm > state->longest)
+		state->longest = nextafterf((float) norm, INFINITY);
+}
+
 /* Writes the version's value to `slot`, or flags its row. False if there is none to cache. */
 static bool
-copy_value(Loader *loader, HeapTuple tuple, char *slot, PutRow *row)
+copy_value(Loader *loader, HeapTuple tuple, char *slot, PutRow *row, BlockState *state)
 {
 	Mirror *mirror = loader->mirror;
 	Shape shape = mirror->key.shape;
 	Field field;
 
-	if (!read_field(loader, tuple, (int) mirror->key.column, &field) || field.null)
+	if (!read_field(loader, tuple, (int) mirror->key.column, &field))
 		return false;
+	if (field.null)
+	{
+		state->oddities |= ODD_NULL;
+		return false;
+	}
 
 	const void *value = storage_try_read(mirror->storage, shape, field.datum, slot);
 
@@ -153,8 +170,12 @@ copy_value(Loader *loader, HeapTuple tuple, char *slot, PutRow *row)
 		row->root |= ROW_UNBOUNDED;
 		memset(slot, 0, value_bytes(shape));
 	}
-	else if (value != slot)
-		memcpy(slot, value, value_bytes(shape));
+	else
+	{
+		if (value != slot)
+			memcpy(slot, value, value_bytes(shape));
+		note_oddity(state, slot, shape);
+	}
 	if (field.fetched)
 		pfree(field.fetched);
 	return true;
@@ -197,7 +218,7 @@ put_page(Loader *loader, const PageVersions *versions, BlockUpdate update, uint6
 		HeapTupleData tuple = version_tuple(versions, i);
 
 		added[rows].root = versions->roots[i];
-		if (!copy_value(loader, &tuple, slot, &added[rows]) ||
+		if (!copy_value(loader, &tuple, slot, &added[rows], &update.state) ||
 		    !copy_tags(loader, &tuple, &added[rows]))
 			continue;
 		hashes[rows] = hash_row(&loader->put, slot, &added[rows]);
