@@ -1,7 +1,4 @@
-/*
- * Encoding on the card. The host only copies the values to pinned memory and takes their norms on
- * the way, so it knows which rows are unbounded without waiting for the card.
- */
+/* Encoding on the card, which leaves the host's cores to the backends that read the table. */
 #include <assert.h>
 #include <stdlib.h>
 
@@ -11,7 +8,6 @@
 extern "C"
 {
 #include "engine/base/pool.h"
-#include "engine/codec/vector.h"
 }
 
 #define THREADS 256
@@ -20,19 +16,20 @@ extern "C"
 /* Axes whose loads are in flight together. One at a time, the warp would mostly wait. */
 #define AXES_AT_ONCE 8
 
-/* The host encodes so many rows in the time that the two further launches take. */
-#define FEWEST_ROWS 8
+/* The host encodes so many rows in the time that the further launches and the wait take. */
+#define FEWEST_ROWS 32
 
-/* Values that take a thread some tens of microseconds to copy, which is worth waking it for. */
-#define STAGE_PIECE_BYTES (256 << 10)
+/* Records that take a thread some tens of microseconds, which is worth waking it for. */
+#define ENCODE_PIECE_BYTES (64 << 10)
 
 /* The pointers are the device's. */
 typedef struct Encoding
 {
 	CodeLayout layout;
 	size_t count;
-	float *values;       /* [count][dims]; replaced by the centred directions */
-	const double *norms; /* NaN for an unbounded row */
+	float *values; /* [count][dims]; replaced by the centred directions */
+	const bool *unbounded;
+	bool *refused; /* in the host's memory; the rows that prove to be unbounded are set */
 	const float *centre;
 	const float *axes;
 	const int64_t *tags;
@@ -55,6 +52,17 @@ warp_max(float value)
 	for (int lanes = 1; lanes < WARP; lanes *= 2)
 		value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, lanes));
 	return value;
+}
+
+/* The same in every lane. */
+DEVICE double
+norm_of(const float *values, uint32_t dims)
+{
+	double square = 0;
+
+	for (uint32_t i = lane(); i < dims; i += WARP)
+		square += (double) values[i] * values[i];
+	return sqrt(warp_sum(square));
 }
 
 /* Writes the dimension's fine code, adds its errors, and returns its 8-bit code. */
@@ -174,13 +182,19 @@ __launch_bounds__(THREADS) encode_rows(const __grid_constant__ Encoding encoding
 
 	uint8_t *record = encoding.records + row * layout->record_bytes;
 	float *centred = encoding.values + row * layout->shape.dims, largest = 0;
-	double norm = encoding.norms[row], inverse_norm = 1 / norm, square = 0;
 
 	if (lane() == 0)
 		put_tags(layout, record, encoding.tags, encoding.nulls, row);
-	if (lane() == 0 && !isnan(norm))
+	if (encoding.unbounded[row])
+		return;
+
+	double norm = norm_of(centred, layout->shape.dims), inverse_norm = 1 / norm, square = 0;
+
+	if (lane() == 0 && can_bound(norm))
 		put_norm(layout, record, norm);
-	if (!(norm > 0))
+	else if (lane() == 0)
+		encoding.refused[row] = true;
+	if (norm == 0 || !can_bound(norm))
 		return;
 
 	for (uint32_t i = lane(); i < layout->shape.dims; i += WARP)
@@ -202,129 +216,144 @@ __launch_bounds__(THREADS) encode_rows(const __grid_constant__ Encoding encoding
 		encode_sketch(&encoding, centred, centred_norm, record);
 }
 
-typedef struct RowStaging
+typedef struct HostEncoding
 {
 	const CodeLayout *layout;
 	const NewRows *rows;
-	char *target; /* of the values, or of the records if the host encodes */
-	double *norms;
-} RowStaging;
+	uint8_t *records;
+} HostEncoding;
 
 static void
-stage_values(void *context, size_t begin, size_t end)
+encode_piece(void *context, size_t begin, size_t end)
 {
-	const RowStaging *staging = (const RowStaging *) context;
-	const NewRows *rows = staging->rows;
-	size_t bytes = value_bytes(staging->layout->shape);
+	const HostEncoding *encoding = (const HostEncoding *) context;
 
 	for (size_t row = begin; row < end; row++)
-	{
-		void *values = memcpy(staging->target + row * bytes, rows->values + row * bytes, bytes);
-		double norm = vector_norm((const float *) values, staging->layout->shape.dims);
-
-		rows->unbounded[row] |= !can_bound(norm);
-		staging->norms[row] = rows->unbounded[row] ? NAN : norm;
-	}
-}
-
-static void
-stage_records(void *context, size_t begin, size_t end)
-{
-	const RowStaging *staging = (const RowStaging *) context;
-
-	for (size_t row = begin; row < end; row++)
-		encode_new_row(staging->layout, staging->rows, row,
-		               (uint8_t *) staging->target + row * staging->layout->record_bytes);
+		encode_new_row(encoding->layout, encoding->rows, row,
+		               encoding->records + row * encoding->layout->record_bytes);
 }
 
 static Status
 encode_on_host(Gpu *gpu, const Shard *shard, const NewRows *rows)
 {
 	size_t record_bytes = shard->layout.record_bytes;
-	RowStaging staging = {&shard->layout, rows,
-	                      (char *) reallocate(NULL, rows->count, record_bytes)};
-	Transfer transfer = {TO_DEVICE, rows->slots, rows->count, (uint8_t *) staging.target};
+	uint8_t *records = (uint8_t *) reallocate(NULL, rows->count, record_bytes);
+	HostEncoding encoding = {&shard->layout, rows, records};
+	Transfer transfer = {TO_DEVICE, rows->slots, rows->count, records};
 
-	parallel_for(rows->count, STAGE_PIECE_BYTES / record_bytes, stage_records, &staging);
+	parallel_for(rows->count, ENCODE_PIECE_BYTES / record_bytes, encode_piece, &encoding);
 
 	Status status = gpu_transfer(gpu, shard, &transfer);
 
-	free_zeroed(staging.target, rows->count * record_bytes);
+	free_zeroed(records, rows->count * record_bytes);
 	return status;
 }
 
+typedef enum Input
+{
+	INPUT_SPANS,
+	INPUT_SLOTS,
+	INPUT_UNBOUNDED,
+	INPUT_CENTRE,
+	INPUT_AXES,
+	INPUT_TAGS,
+	INPUT_NULLS,
+	INPUT_COUNT,
+} Input;
+
+/* Where each array lies in the card's buffer. All but the last lie alike in the host's. */
+typedef struct RowPlaces
+{
+	size_t input[INPUT_COUNT];
+	size_t values;
+	size_t records;
+	size_t end;
+} RowPlaces;
+
+/* Takes the buffers, and queues the copies to the card. */
 static Status
-encode_on_card(Gpu *gpu, const Shard *shard, const NewRows *rows)
+send_rows(Gpu *gpu, const Shard *shard, const NewRows *rows, RowPlaces *at)
 {
 	const CodeLayout *layout = &shard->layout;
-	size_t count = rows->count, row_bytes = value_bytes(layout->shape), end = 0;
+	size_t count = rows->count, row_bytes = value_bytes(layout->shape);
 	size_t tag_bytes = count * layout->tag_count * sizeof(int64_t);
 	const struct
 	{
 		const void *items;
 		size_t bytes;
-	} inputs[] = {
+	} inputs[INPUT_COUNT] = {
 		{shard->spans, shard->span_count * sizeof(Span)},
 		{rows->slots, count * sizeof(uint32_t)},
+		{rows->unbounded, count * sizeof(bool)},
 		{rows->codebook->centre, row_bytes},
 		{rows->codebook->axes, layout->width[PLANE_SKETCH] * row_bytes},
 		{rows->tags, tag_bytes},
 		{rows->nulls, tag_bytes ? count : 0},
 	};
-	enum
-	{
-		SPANS,
-		SLOTS,
-		CENTRE,
-		AXES,
-		TAGS,
-		NULLS,
-		INPUTS
-	};
-	size_t at[INPUTS];
 
-	assert(layout->width[PLANE_SKETCH] % WARP == 0);
-	for (int i = 0; i < INPUTS; i++)
-		at[i] = place_array(&end, inputs[i].bytes);
+	for (int i = 0; i < INPUT_COUNT; i++)
+		at->input[i] = place_array(&at->end, inputs[i].bytes);
+	at->values = place_array(&at->end, count * row_bytes);
+	at->records = place_array(&at->end, count * layout->record_bytes);
 
-	size_t norms_at = place_array(&end, count * sizeof(double));
-	size_t values_at = place_array(&end, count * row_bytes);
-	size_t records_at = place_array(&end, count * layout->record_bytes);
-	Status status = take_row_buffers(gpu, records_at, end);
+	/* The card reads what is pinned of the values in place, and the rest is staged. */
+	size_t in_place = MIN(pinned_bytes_from(rows->values), count * row_bytes);
+	size_t rest = count * row_bytes - in_place;
+	Status status = take_row_buffers(gpu, at->values + rest, at->end);
 
 	if (status)
 		return status;
 
 	char *staged = gpu->records.memory, *work = gpu->work.memory;
-	RowStaging staging = {layout, rows, staged + values_at, (double *) (staged + norms_at)};
-
-	for (int i = 0; i < INPUTS; i++)
-		if (inputs[i].bytes > 0)
-			memcpy(staged + at[i], inputs[i].items, inputs[i].bytes);
-	parallel_for(count, STAGE_PIECE_BYTES / row_bytes, stage_values, &staging);
-
-	Encoding encoding = {*layout,
-	                     count,
-	                     (float *) (work + values_at),
-	                     (const double *) (work + norms_at),
-	                     (const float *) (work + at[CENTRE]),
-	                     (const float *) (work + at[AXES]),
-	                     (const int64_t *) (work + at[TAGS]),
-	                     (const uint8_t *) (work + at[NULLS]),
-	                     (uint8_t *) work + records_at};
-	Shard card_shard = {*layout, (const Span *) (work + at[SPANS]), shard->span_count,
-	                    shard->tiles};
-	Transfer transfer = {TO_DEVICE, (const uint32_t *) (work + at[SLOTS]), count, encoding.records};
 	cudaStream_t stream = gpu->launcher.stream;
 
-	cudaMemcpyAsync(work, staged, records_at, cudaMemcpyHostToDevice, stream);
-	cudaMemsetAsync(encoding.records, 0, end - records_at, stream);
-	encode_rows<<<divide_up(count * WARP, THREADS), THREADS, 0, stream>>>(encoding);
-	launch_move_rows(&gpu->launcher, &card_shard, &transfer);
-	return status_of(cudaGetLastError());
+	cudaMemcpyAsync(work + at->values, rows->values, in_place, cudaMemcpyHostToDevice, stream);
+	for (int i = 0; i < INPUT_COUNT; i++)
+		if (inputs[i].bytes > 0)
+			memcpy(staged + at->input[i], inputs[i].items, inputs[i].bytes);
+	copy_in_parallel(staged + at->values, rows->values + in_place, rest);
+	cudaMemcpyAsync(work, staged, at->values, cudaMemcpyHostToDevice, stream);
+	cudaMemcpyAsync(work + at->values + in_place, staged + at->values, rest, cudaMemcpyHostToDevice,
+	                stream);
+	return STATUS_SUCCESS;
 }
 
-/* The card is not waited for: the stream orders its work before any later search. */
+/* It waits for the card, which reads the caller's memory and finds the unbounded rows. */
+static Status
+encode_on_card(Gpu *gpu, const Shard *shard, const NewRows *rows)
+{
+	RowPlaces at = {};
+	Status status = send_rows(gpu, shard, rows, &at);
+
+	assert(shard->layout.width[PLANE_SKETCH] % WARP == 0);
+	if (status)
+		return status;
+
+	char *work = gpu->work.memory;
+	Encoding encoding = {shard->layout,
+	                     rows->count,
+	                     (float *) (work + at.values),
+	                     (const bool *) (work + at.input[INPUT_UNBOUNDED]),
+	                     (bool *) (gpu->records.memory + at.input[INPUT_UNBOUNDED]),
+	                     (const float *) (work + at.input[INPUT_CENTRE]),
+	                     (const float *) (work + at.input[INPUT_AXES]),
+	                     (const int64_t *) (work + at.input[INPUT_TAGS]),
+	                     (const uint8_t *) (work + at.input[INPUT_NULLS]),
+	                     (uint8_t *) work + at.records};
+	Shard card_shard = {shard->layout, (const Span *) (work + at.input[INPUT_SPANS]),
+	                    shard->span_count, shard->tiles};
+	Transfer transfer = {TO_DEVICE, (const uint32_t *) (work + at.input[INPUT_SLOTS]), rows->count,
+	                     encoding.records};
+	cudaStream_t stream = gpu->launcher.stream;
+
+	cudaMemsetAsync(encoding.records, 0, at.end - at.records, stream);
+	encode_rows<<<divide_up(rows->count * WARP, THREADS), THREADS, 0, stream>>>(encoding);
+	launch_move_rows(&gpu->launcher, &card_shard, &transfer);
+	status = gpu_wait(gpu);
+	memcpy(rows->unbounded, encoding.refused, rows->count * sizeof(bool));
+	return status;
+}
+
 Status
 gpu_encode(void *context, const Shard *shard, const NewRows *rows)
 {

@@ -50,6 +50,11 @@ extern Status take_row_buffers(Gpu *gpu, size_t host_bytes, size_t card_bytes);
 /* Copies on all threads. */
 extern void copy_in_parallel(void *target, const void *source, size_t bytes);
 
+/* How much of the host's memory from `start` on a card can read in place. */
+extern size_t pinned_bytes_from(const void *start);
+
+extern void gpu_pin(void *context, void *memory, size_t bytes);
+extern void gpu_unpin(void *context, void *memory);
 extern Status gpu_transfer(void *context, const Shard *shard, const Transfer *transfer);
 extern Status gpu_encode(void *context, const Shard *shard, const NewRows *rows);
 extern Status gpu_begin_search(void *context, const ShardSearch *search);

@@ -65,6 +65,13 @@ typedef struct Backend
 
 	/* Encodes those of the rows whose slots are in the shard, and stores them there. */
 	Status (*encode)(void *context, const Shard *shard, const NewRows *rows);
+
+	/*
+	 * Only GPUs have these. While memory is pinned, values that lie in it are encoded without a
+	 * copy on the host, by any GPU. It must stay mapped to the same pages until it is unpinned.
+	 */
+	void (*pin)(void *context, void *memory, size_t bytes);
+	void (*unpin)(void *context, void *memory);
 } Backend;
 
 typedef struct Device
