@@ -63,7 +63,7 @@ rows_of(const Shard *shard)
 static uint32_t
 longest_list(const ShardSearch *search)
 {
-	return MIN(rows_of(&search->shard), search->collectors[0].quota + UNSAMPLED_ROWS);
+	return MIN(rows_of(&search->shard), search->quota + UNSAMPLED_ROWS);
 }
 
 static Schedule

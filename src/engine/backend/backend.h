@@ -37,6 +37,7 @@ typedef struct ShardSearch
 	Shard shard; /* its spans have the filter's tag t in PLANE_TAG + t */
 	const ProbeSet *probes;
 	Collector *collectors; /* one for each probe */
+	size_t quota;          /* no collector takes more rows */
 	const Filter *filter;
 	ChosenRows *chosen; /* left alone if the filter has no steps */
 } ShardSearch;

@@ -30,6 +30,7 @@ typedef struct ProbeRequest
 	const uint8_t *record; /* ... for a row of the cache itself */
 	uint64_t want;
 	double max_distance;
+	size_t most_candidates; /* an answer with more is of no use; 0 for no limit */
 
 	/* Set by probe_prepare(). */
 	Coverage coverage;

@@ -122,7 +122,7 @@ typedef struct Preparation
 	Pass *pass;
 	const Cache *cache;
 	ProbeSet *set;
-	size_t quota; /* 0 if the collectors hold the rows of earlier caches */
+	bool is_first; /* else the collectors hold the rows of earlier caches */
 } Preparation;
 
 static void
@@ -134,10 +134,15 @@ prepare_probes(void *context, size_t begin, size_t end)
 
 	for (size_t p = begin; p < end; p++)
 	{
-		probe_prepare(preparation->set, p, &cache->store.layout, &cache->codebook,
-		              &pass->questions[p]);
-		if (preparation->quota > 0)
-			collector_reset(&pass->collectors[p], &preparation->set->probes[p], preparation->quota);
+		ProbeRequest *question = &pass->questions[p];
+		size_t quota = pass->quota;
+
+		/* Under a threshold that never falls, too many rows now are too many at the end. */
+		if (question->want == WANT_ALL && question->most_candidates > 0)
+			quota = MIN(quota, question->most_candidates);
+		probe_prepare(preparation->set, p, &cache->store.layout, &cache->codebook, question);
+		if (preparation->is_first)
+			collector_reset(&pass->collectors[p], &preparation->set->probes[p], quota);
 	}
 }
 
@@ -215,6 +220,7 @@ search_devices(Pass *pass, const CodeLayout *layout, const ProbeSet *set)
 		searches[begun] = (ShardSearch){{*layout, list->items, list->count, list->tiles},
 		                                set,
 		                                pass->collectors,
+		                                pass->quota,
 		                                pass->filter,
 		                                &pass->chosen};
 		pass->on_gpu |= device->info.is_gpu;
@@ -251,11 +257,10 @@ scan_group(Pass *pass, PassCache *leader, bool is_first)
 {
 	const CodeLayout *layout = &leader->cache->store.layout;
 	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count);
-	size_t quota = is_first ? divide_up(candidates_with_room(), pass->count) : 0;
 
 	parallel_for(pass->count,
 	             PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1,
-	             prepare_probes, &(Preparation){pass, leader->cache, &set, quota});
+	             prepare_probes, &(Preparation){pass, leader->cache, &set, is_first});
 	if (is_first && pass->filter->step_count > 0 && needs_chosen_words(pass))
 		pass->chosen.words = allocate_zeroed(pass->slots / WORD_ROWS, sizeof(uint32_t));
 
@@ -278,6 +283,7 @@ pass_run(Pass *pass)
 	size_t groups = 0;
 
 	assert(pass->cache_count > 0 && pass->count <= MAX_PASS_PROBES);
+	pass->quota = divide_up(candidates_with_room(), MAX(pass->count, 1));
 	for (PassCache *member = pass->caches; member < end; member++)
 	{
 		member->scanned = member->cache->map.row_count == 0 || pass->count == 0;

@@ -42,6 +42,7 @@ typedef struct Pass
 	ProbeRequest questions[MAX_PASS_PROBES];
 
 	/* Set by pass_run(). */
+	size_t quota; /* each probe's share of the candidates that there is room for */
 	Collector collectors[MAX_PASS_PROBES];
 	ChosenRows chosen;
 	CandidateList unbounded; /* the chosen rows that have no code */

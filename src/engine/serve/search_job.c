@@ -111,6 +111,7 @@ ask(Job *job, Pass *pass, uint32_t most)
 			.value = (const char *) message->probes + p * value_bytes(message->caches[0].key.shape),
 			.want = message->head.want,
 			.max_distance = message->head.max_distance,
+			.most_candidates = message->head.most_candidates,
 		};
 }
 
@@ -121,9 +122,10 @@ take(Job *job, const Pass *pass, uint32_t index)
 	CandidateList *candidates = &search->candidates;
 	size_t size = answer_size(pass, index), capacity = search->capacity;
 
-	if (size == ANSWER_LOST)
+	/* A lost answer may fit in a narrower pass, which the scheduler then tries. */
+	if (size == ANSWER_LOST && (pass->count > 1 || job->answered == 0))
 		return STATUS_TOO_LARGE;
-	if (candidates->count + size > capacity && job->answered > 0)
+	if (job->answered > 0 && (size == ANSWER_LOST || candidates->count + size > capacity))
 	{
 		job->probes = job->answered;
 		return STATUS_SUCCESS;

@@ -2,7 +2,7 @@
  * Times the engine with no server: one client, fresh probes, the median.
  * Usage: bench_engine cpu|gpu isotropic|low-rank ROWS DIMS WORK...
  * DIMS 0 means hashes. A WORK is PROBES[:WANT], conditions[:PROBES], partitions[:COUNT],
- * load[:CLIENTS], pairs or textbook.
+ * loose[:PROBES], load[:CLIENTS], pairs or textbook.
  */
 #include <string.h>
 
@@ -14,6 +14,7 @@
 #include "textbook.h"
 
 #define CHUNK_BYTES_OF_ROWS (256 << 20)
+#define LOOSE_ROWS 3000
 
 static void
 load(Channel *channel, const Table *table, Kind kind)
@@ -60,6 +61,38 @@ time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, u
 	time_searches(channel, kind, 0, &message, 1, &timing);
 	printf("  %4u probes, want %5lu: %8.3f ms (best %.3f, p99 %.3f), %.1f candidates a probe\n",
 	       probes, want, timing.median, timing.best, timing.p99, timing.candidates);
+	free(values);
+}
+
+/* A batch within a threshold so loose that its answers take many replies. */
+static void
+time_loose_batch(Channel *channel, const Table *table, Kind kind, uint32_t probes)
+{
+	SearchedCache cache = {table->key, 1, {0}};
+	SearchMessage message = plain_search(&cache, 1, 1, LOOSE_ROWS);
+	char *values = make_rows(kind, table->key.shape, table->rows, probes);
+	size_t replies = 0;
+
+	message.probes = values;
+	ask_message(channel, &message);
+	message.head.max_distance = rig_answer(channel).answers[0].rest_bound;
+	message.head.want = WANT_ALL;
+
+	double started = seconds_now();
+
+	for (uint32_t done = 0; done < probes; replies++)
+	{
+		message.probes = values + done * value_bytes(table->key.shape);
+		message.head.probe_count = probes - done;
+		ask_message(channel, &message);
+
+		RigAnswer answer = rig_answer(channel);
+
+		CHECK(answer.status == STATUS_SUCCESS && answer.reply.answered > 0);
+		done += answer.reply.answered;
+	}
+	printf("  %4u probes with about %d rows each: %.3f ms a probe, in %zu replies\n", probes,
+	       LOOSE_ROWS, 1e3 * (seconds_now() - started) / probes, replies);
 	free(values);
 }
 
@@ -132,6 +165,8 @@ main(int argc, char **argv)
 			time_textbook(&table, kind);
 		else if (strcmp(name, "conditions") == 0)
 			time_conditions(&channel, &table, kind, number ?: 1);
+		else if (strcmp(name, "loose") == 0)
+			time_loose_batch(&channel, &table, kind, number ?: MAX_PROBES_PER_REQUEST);
 		else if (strcmp(name, "partitions") == 0)
 			time_partitions(&channel, &table, kind, number ?: 128);
 		else
