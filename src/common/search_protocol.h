@@ -121,6 +121,10 @@ typedef struct SearchReply
 	uint32_t answered;     /* fewer than asked when the answers are large: ask for the rest */
 	uint32_t on_gpu;       /* whether a GPU holds any of the caches */
 	uint32_t stale;
+
+	/* As in BlockState, over all blocks of the caches: rows that are not chosen count here too. */
+	uint32_t oddities;
+	float longest;
 	uint32_t unused;
 } SearchReply;
 

@@ -438,6 +438,50 @@ stale_caches_are_named(Channel *channel, Family family)
 }
 
 static void
+oddities_of_all_caches_come_back(Channel *channel, const Family *family)
+{
+	static Condition none;
+	SearchMessage message = message_for(family, &none, METRIC_L2, 1, family->whole.values, 1);
+
+	snprintf(rig_case, sizeof rig_case, "oddities");
+	CHECK(search(channel, &message).reply.oddities == 0);
+	for (uint32_t p = 0; p < 2; p++)
+	{
+		PatchRequest patch = {.key = family->caches[p].key, .from = 1, .to = 2};
+
+		memcpy(patch.tags, rig_cache(channel, patch.key.table).state.tags, sizeof patch.tags);
+		CHECK(rig_patch(channel, patch,
+		                (RigRows){.first = round_up(family->whole.rows, BLOCK_TUPLES),
+		                          .count = BLOCK_TUPLES,
+		                          .oddities = p ? ODD_NULL : ODD_EXTREME}) == STATUS_SUCCESS);
+	}
+	CHECK(search(channel, &message).reply.oddities == (ODD_NULL | ODD_EXTREME));
+}
+
+/*
+ * A GPU takes several scans over so many rows. It also reads the client's buffer in place, which a
+ * large reply moves and a scrub partly frees.
+ */
+static void
+large_tables_on_a_gpu(Channel *channel)
+{
+	static Condition none;
+
+	for (uint32_t dims = 8; dims <= 10; dims++)
+	{
+		Family family = load_family(channel, KIND_ISOTROPIC, FLOAT_SHAPE(dims), 300000, 1);
+		SearchMessage all =
+			message_for(&family, &none, METRIC_L2, WANT_ALL, family.whole.values, 2);
+
+		few_candidates_come_back(channel, &family);
+		if (dims == 8)
+			check_reply(&family, &none, &all, search(channel, &all));
+		channel_scrub(channel, channel->mapped);
+		free(family.whole.values);
+	}
+}
+
+static void
 malformed_conditions_are_refused(Channel *channel, const Family *family)
 {
 	const ConditionStep test = {STEP_IS_NULL, 0, 0, 0}, both = {STEP_AND, 0, 0, 0};
@@ -491,8 +535,11 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 		replies_keep_to_their_limit(&channel, &family);
 		stale_caches_are_named(&channel, family);
 		malformed_conditions_are_refused(&channel, &family);
+		oddities_of_all_caches_come_back(&channel, &family);
 		free(family.whole.values);
 	}
+	if (large_ones && gpus > 0)
+		large_tables_on_a_gpu(&channel);
 	channel_close(&channel);
 	rig_stop();
 }

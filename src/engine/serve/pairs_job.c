@@ -3,6 +3,7 @@
  * Pieces are named by block and not by slot, because a refresh between two of them moves rows
  * between slots.
  */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/base/working.h"
@@ -98,6 +99,19 @@ compare_pairs(const void *left, const void *right)
 	return x->a != y->a ? (x->a > y->a) - (x->a < y->a) : (x->b > y->b) - (x->b < y->b);
 }
 
+/* The blocks of their first rows are in order already. */
+static void
+sort_pairs(CandidatePair *pairs, size_t count)
+{
+	for (size_t begin = 0, end = 0; begin < count; begin = end)
+	{
+		while (end < count && pairs[end].a >> 16 == pairs[begin].a >> 16)
+			end++;
+		assert(end == count || pairs[end].a > pairs[begin].a);
+		qsort(pairs + begin, end - begin, sizeof *pairs, compare_pairs);
+	}
+}
+
 static void
 reply(Job *job, const Pass *pass)
 {
@@ -108,8 +122,7 @@ reply(Job *job, const Pass *pass)
 
 	if (!header)
 		return;
-	if (join->pair_count > 1)
-		qsort(join->pairs, join->pair_count, sizeof(CandidatePair), compare_pairs);
+	sort_pairs(join->pairs, join->pair_count);
 
 	CandidatePair *pairs = (CandidatePair *) (header + 1);
 	for (size_t i = 0; i < join->pair_count; i++)

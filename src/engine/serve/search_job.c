@@ -150,7 +150,13 @@ reply(Job *job, const Pass *pass)
 		.rows_scanned = pass->chosen.count, .answered = job->answered, .on_gpu = pass->on_gpu};
 
 	for (size_t c = 0; c < pass->cache_count; c++)
-		pass->caches[c].cache->searches += job->answered;
+	{
+		Cache *cache = pass->caches[c].cache;
+
+		cache->searches += job->answered;
+		header.oddities |= cache_oddities(cache);
+		header.longest = fmaxf(header.longest, cache->longest);
+	}
 	client->last_max_distance = search->message.head.max_distance;
 	client->last_want = search->message.head.want;
 	client->last_answer_size = search->answer_size;
