@@ -11,6 +11,7 @@
 #ifndef FACEVEC_COMMON_IMAGING_PROTOCOL_H
 #define FACEVEC_COMMON_IMAGING_PROTOCOL_H
 
+#include <assert.h>
 #include <stddef.h>
 #include <sys/param.h>
 
@@ -75,6 +76,7 @@ typedef struct ImagesRequest
 static inline size_t
 max_images_per_request(size_t bytes_each)
 {
+	assert(bytes_each > 0);
 	return MIN(MAX_IMAGES_BYTES / bytes_each, MAX_IMAGES_PER_REQUEST);
 }
 

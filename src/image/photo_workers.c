@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "common/host_limits.h"
 #include "compat.h"
 #include "image/imaging_job.h"
 #include "image/photo_workers.h"
@@ -117,9 +118,8 @@ choose_workers(const PhotoTask *task, const Photo *photos, int count)
 {
 	/* The services need a slot each, and the logical replication launcher has one. */
 	int most = Min(max_parallel_workers, max_worker_processes - SERVICE_COUNT - 1);
-	int cores = cpu_threads_setting > 0 ? cpu_threads_setting : (int) sysconf(_SC_NPROCESSORS_ONLN);
 
-	most = Min(most, Min(cores, count) - 1);
+	most = Min(most, count - 1);
 	if (most <= 0 || max_parallel_workers_per_gather == 0 || MyBackendType != B_BACKEND ||
 	    !ActiveSnapshotSet() || weights_bytes(task) > WAVE_BYTES ||
 	    any_in_temporary_table(photos, count))
@@ -130,7 +130,14 @@ choose_workers(const PhotoTask *task, const Photo *photos, int count)
 	double each = WORKER_US * parallel_setup_cost / DEFAULT_PARALLEL_SETUP_COST;
 
 	/* work / n + n * each is least for this number of processes. */
-	return each == 0 ? most : (int) fmin(most, fmax(sqrt(work / each) - 1, 0));
+	if (each > 0)
+		most = (int) fmin(most, fmax(sqrt(work / each) - 1, 0));
+	if (most == 0)
+		return 0;
+
+	int cores = cpu_threads_setting > 0 ? cpu_threads_setting : (int) host_limits().cores;
+
+	return Min(most, cores - 1);
 }
 
 void
