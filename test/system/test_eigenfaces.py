@@ -13,6 +13,7 @@ import pytest
 from harness.cluster import Cluster
 from harness.devices import has_gpu
 from harness.images import decode, encode, faces, pgm
+from harness.processes import service_pid, wait_until, writable_memory
 from PIL import Image
 
 SOLVERS = ["jacobi", "divide_and_conquer", "subspace"]
@@ -345,6 +346,28 @@ def test_the_last_training_is_only_the_roles_own(db):
     assert value(db, "SELECT retrain()")
     assert db.execute("SELECT * FROM facevec_last_training()").fetchall() == own
     assert value(db, images) == 4
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may read the service's memory")
+def test_no_image_stays_in_the_service(cluster, db):
+    images = store_faces(db, 60, 40, 40).astype(np.uint8)
+    db.execute("SET facevec.device = cpu")
+    train(db, "4")
+    wait_until(lambda: not service_pid(cluster, "facevec-imaging"))  # with OpenBLAS's buffers
+
+    db.execute(COLUMN)
+    db.execute("SELECT face_phashes(array_agg(photo)) FROM photos")
+    model = value(db, "SELECT model::bytea FROM models")
+    traces = [model[-32:]]
+    for stretch in images[:, 800:832]:
+        traces += [stretch.tobytes(), (stretch.astype(np.int16) - 128).tobytes()]
+
+    def is_clean():
+        memory = b"".join(writable_memory(service_pid(cluster, "facevec-imaging")))
+        assert b"facevec-imaging" in memory
+        return not any(trace in memory for trace in traces)
+
+    wait_until(is_clean, 5)  # it zeroes a job's memory after the reply
 
 
 def test_pictures(db):
