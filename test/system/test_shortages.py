@@ -1,7 +1,9 @@
 """Whatever is short or fails, the answer is a sequential scan's."""
 
+import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import pytest
 from harness.cluster import Cluster, program
 from harness.devices import has_gpu
 from harness.faces import checked_search, create_gallery
-from harness.processes import engine_pid, wait_until
+from harness.processes import engine_pid, kilobytes, wait_until
 from psycopg import errors
 
 needs_gpu = pytest.mark.skipif(not has_gpu(), reason="this host has no GPU")
@@ -33,9 +35,64 @@ def within_limits(db):
     ]
 
 
+class LimitedCluster(Cluster):
+    """Started under one of prlimit's options."""
+
+    def __init__(self, option, settings):
+        super().__init__(settings)
+        self.option = option
+
+    def start(self):
+        command = (program("pg_ctl"), "start", "-w", "-D", self.data, "-l", self.log)
+        self.run(shutil.which("prlimit"), self.option, *command)
+
+
 def test_default_limits_leave_room(db):
     (limit,) = db.execute("SELECT limit_bytes FROM facevec_devices WHERE device = 'cpu'").fetchone()
     assert 0 < limit <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 4
+
+
+def test_the_log_names_the_devices_once():
+    with Cluster() as server, connect(server) as db:
+        create_gallery(db, "faces", 30_000, 64)
+        assert {checked_search(db, "faces") for _ in range(3)} == {"gpu" if has_gpu() else "cpu"}
+        log = server.log.read_text()
+        assert log.count("using the CPU") == 1
+        assert log.count("using GPU 0" if has_gpu() else "no GPU is used: ") == 1
+
+
+def test_more_sessions_than_descriptors_are_all_served():
+    settings = {"facevec.device": "cpu", "statement_timeout": "60s"}
+    with LimitedCluster("--nofile=100", settings) as server, contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(connect(server))]
+        create_gallery(sessions[0], "faces", 100)
+        sessions += [stack.enter_context(server.connect()) for _ in range(55)]
+        assert {checked_search(db, "faces") for db in 2 * sessions} == {"cpu"}
+        assert server.log.read_text().count("out of file descriptors") == 1
+
+
+def test_the_memory_limit_fits_the_address_space():
+    settings = {"facevec.cpu_memory_limit": "8GB", "shared_buffers": "16MB"}
+    with LimitedCluster(f"--as={600 * MB}", settings) as server, connect(server) as db:
+        query = "SELECT limit_bytes FROM facevec_devices WHERE device = 'cpu'"
+        assert db.execute(query).fetchone() == (450 * MB,)
+        create_gallery(db, "faces", 30_000, 64)
+        assert checked_search(db, "faces") == "cpu"
+
+
+def test_working_memory_stays_within_the_limit_and_is_given_back():
+    settings = {"facevec.device": "cpu", "facevec.cpu_memory_limit": "16MB"}
+    with Cluster(settings) as server, connect(server) as db:
+        create_gallery(db, "faces", 4000, 8)
+        checked_search(db, "faces")
+        engine = engine_pid(server)
+        before = kilobytes(engine, "RssAnon")
+        probes = "(SELECT array_agg(embedding) FROM faces WHERE id < 500)"
+        batch = f"face_topk_batch('faces', {probes}, NULL, 'cosine', max_distance => 2)"
+        assert db.execute(f"SELECT count(*) FROM {batch}").fetchone() == (2_000_000,)
+        # The peak includes the reply, in the buffer that is shared with the backend.
+        assert kilobytes(engine, "VmHWM") - before < 32 * 1024
+        wait_until(lambda: kilobytes(engine, "RssAnon") - before < 2 * 1024)
 
 
 def test_the_least_recently_used_cache_goes_first(device):

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -54,13 +53,6 @@ confine_process(int first_closed_fd)
 	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 }
 
-static int
-usable_cores(void)
-{
-	cpu_set_t cores;
-	return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 static void
 parse_gpus(ServiceSettings *settings, char *list)
 {
@@ -99,6 +91,6 @@ service_start(int argc, char **argv)
 	parse_gpus(&settings, argv[1]);
 	settings.gpu_memory_limit = gpu_mb < 0 ? -1 : gpu_mb << 20;
 	settings.cpu_memory_limit = cpu_memory_limit_bytes(atoi(argv[3]));
-	settings.cpu_threads = atoi(argv[4]) > 0 ? atoi(argv[4]) : usable_cores();
+	settings.cpu_threads = atoi(argv[4]) > 0 ? atoi(argv[4]) : (int) host_limits().cores;
 	return settings;
 }
