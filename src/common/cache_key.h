@@ -28,7 +28,7 @@ typedef struct CacheKey
 	uint32_t column;
 	Shape shape;
 	uint32_t placement;  /* a Placement */
-	uint32_t version[7]; /* the mirror's to fill; a lease with another version empties the cache */
+	uint32_t version[7]; /* the mirror's to fill; a sweep of another version frees the cache */
 } CacheKey;
 
 #endif

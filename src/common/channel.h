@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 /* Raised whenever a message changes. */
-#define LINK_VERSION 3
+#define LINK_VERSION 4
 
 /* A service inherits these from its worker. */
 #define LISTENER_FD 3  /* the listening socket */

@@ -18,63 +18,34 @@
 
 #include "common/search_protocol.h"
 
-#define MAX_PUT_BYTES (32 << 20) /* of values; about 4 MB is fastest */
-#define MAX_BLOCKS_PER_REQUEST (1 << 20)
-#define MAX_NOTES_BYTES (1 << 20)
-#define WITNESS_PATH_BYTES 128
+#define MAX_PUT_BYTES (32 << 20)         /* of values; about 4 MB is fastest */
+#define MAX_BLOCKS_PER_REQUEST (1 << 20) /* their states make a reply of 32 MB */
+#define WITNESS_PATH_BYTES 128           /* a file in a tablespace has a path of about 70 */
 
 typedef enum Operation
 {
-	OP_LEASE = 1, /* LeaseRequest -> LeaseReply, notes */
-	OP_BLOCKS,    /* BlocksRequest -> BlockState[count]; needs a lease */
-	OP_PUT,       /* see PutRequest -> nothing; needs a lease */
-	OP_COMMIT,    /* CommitRequest, notes -> nothing; ends a lease of GRANT_REFRESH */
-	OP_SEARCH,    /* SearchRequest, probes -> SearchReply, ProbeAnswer[answered], Candidate[] */
-	OP_PAIRS,     /* PairsRequest -> PairsReply, CandidatePair[count] */
-	OP_CACHES,    /* nothing, or a CacheFilter -> CacheInfo[] */
-	OP_DEVICES,   /* nothing -> DeviceInfo[] */
-	OP_EVICT,     /* CacheFilter -> uint64_t, the number of caches freed */
-	OP_PATCH, /* PatchRequest, a put -> CacheState, or the reply to the request that it carries */
-	OP_SWEEP, /* SweepRequest, a put -> SweepReply, BlockState[count] */
+	OP_PATCH =
+		1,     /* PatchRequest, a put -> CacheState, or the reply to the request that it carries */
+	OP_SWEEP,  /* SweepRequest, a put -> SweepReply, BlockState[count] */
+	OP_SEARCH, /* see search_protocol.h */
+	OP_PAIRS,  /* PairsRequest -> PairsReply, CandidatePair[count] */
 	OP_ODD_BLOCKS, /* OddBlocksRequest -> uint32_t[], ascending */
+	OP_CACHES,     /* nothing, or a CacheFilter -> CacheInfo[] */
+	OP_DEVICES,    /* nothing -> DeviceInfo[] */
+	OP_EVICT,      /* CacheFilter -> uint64_t, the number of caches freed */
 } Operation;
 
 typedef enum Status
 {
 	STATUS_SUCCESS,
-	STATUS_STALE,       /* refresh, then ask again; under a lease: it is lost, so start over */
+	STATUS_STALE,       /* refresh, then ask again */
 	STATUS_NO_DEVICE,   /* PLACE_GPU, and there is no GPU */
-	STATUS_NO_MEMORY,   /* does not fit beside the caches that must stay; ends a lease */
+	STATUS_NO_MEMORY,   /* does not fit beside the caches that must stay */
 	STATUS_TOO_LARGE,   /* the answer would be larger than one request may make it */
 	STATUS_BAD_REQUEST, /* a bug in the caller */
 	STATUS_FAILED,      /* a device failed; the engine exits and a retry starts a new one */
 	STATUS_NO_SERVICE,  /* made by the client: the process cannot be started, or went away */
 } Status;
-
-/*
- * Asks for the right to bring a cache up to `stamp`. A refresh is one connection's at a time, and
- * others wait for it; one that stays silent while they wait loses its lease. A connection holds one
- * lease at most, and closing gives it back.
- */
-typedef struct LeaseRequest
-{
-	CacheKey key;
-	uint64_t stamp;
-	uint32_t table_blocks;
-	uint32_t unused;
-	/*
-	 * Files, relative to the data directory; "" for none. The engine looks at them every second
-	 * and frees the cache once one is missing or empty, which is how it hears of DROP.
-	 */
-	char witnesses[2][WITNESS_PATH_BYTES];
-} LeaseRequest;
-
-typedef struct LeaseReply
-{
-	uint64_t stamp;
-	uint32_t granted;
-	uint32_t blocks;
-} LeaseReply;
 
 /* Kinds of value that a search cannot rank, and that its caller may have to fetch itself. */
 typedef enum Oddity
@@ -95,12 +66,6 @@ typedef struct BlockState
 	uint32_t oddities; /* the Oddities of its row versions */
 	float longest;     /* at least the norm of each of its other values */
 } BlockState;
-
-typedef struct BlocksRequest
-{
-	uint32_t first;
-	uint32_t count;
-} BlocksRequest;
 
 #define KEEP_ROWS UINT32_MAX
 
@@ -126,14 +91,6 @@ typedef struct PutRequest
 	uint32_t blocks;
 	uint32_t rows;
 } PutRequest;
-
-/* Blocks from `blocks` on are dropped. The notes are the mirror's, and come with the next lease. */
-typedef struct CommitRequest
-{
-	uint64_t stamp;
-	uint32_t blocks;
-	uint32_t unused;
-} CommitRequest;
 
 /* All zero for a cache that is missing, or of another version. */
 typedef struct CacheState
@@ -262,7 +219,5 @@ typedef struct CacheFilter
 	uint32_t unused;
 	uint64_t below_stamp; /* only caches that have not reached it; 0 for all */
 } CacheFilter;
-
-typedef CacheFilter EvictRequest;
 
 #endif

@@ -159,7 +159,7 @@ def test_another_program_may_hold_most_of_the_card(left_mb):
 
 def test_nothing_but_the_training_plug_in_needs_nvidia_libraries():
     folder = subprocess.check_output([program("pg_config"), "--pkglibdir"], text=True).strip()
-    for name in ("facevec.so", "facevec-engine", "facevec-trainer"):
+    for name in ("facevec.so", "facevec-engine", "facevec-imaging"):
         libraries = subprocess.check_output(["ldd", f"{folder}/{name}"], text=True)
         assert "libc.so" in libraries and not re.search("libcu(da|blas|solver)", libraries)
 

@@ -143,8 +143,6 @@ cache_add_successor(Cache *cache, const TagId tags[MAX_TAGS])
 static void
 destroy(Cache *cache)
 {
-	if (cache->lease)
-		*cache->lease = NULL;
 	if (cache->review.running)
 		*cache->review.running = NULL;
 	device_charge(cpu_device(), cache->host_bytes, 0);
@@ -153,7 +151,6 @@ destroy(Cache *cache)
 	progress_free(&cache->sweep.progress);
 	codebook_free(&cache->codebook);
 	codebook_free(&cache->review.better);
-	free(cache->notes);
 	free(cache);
 }
 
@@ -265,7 +262,7 @@ cache_info(const Cache *cache)
 		.idle_seconds = seconds_now() - cache->last_used,
 		.blocks_loaded = cache->stamp ? cache->table_blocks : map->blocks_loaded,
 		.table_blocks = cache->table_blocks,
-		.loading = sweep->number != 0 || cache->lease,
+		.loading = sweep->number != 0,
 		.sketch_axes = store->layout.width[PLANE_SKETCH],
 		.state = cache_state(cache),
 		.loader_pid = sweep->last_pid,

@@ -65,11 +65,6 @@ typedef struct Cache
 	char witnesses[2][WITNESS_PATH_BYTES];
 	double last_used;
 	uint64_t searches;
-
-	struct Cache **lease; /* the holder's pointer to this cache, cleared if it is freed */
-	uint32_t committed_blocks;
-	void *notes;
-	size_t notes_length;
 } Cache;
 
 typedef struct CacheList

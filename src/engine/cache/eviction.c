@@ -26,8 +26,7 @@ takes_from_others(const Cache *growing)
 static bool
 may_displace(const Cache *growing, const Cache *victim, double now)
 {
-	bool loading =
-		victim->updater || victim->lease || now - victim->sweep.last_fed < FEEDING_SECONDS;
+	bool loading = victim->updater || now - victim->sweep.last_fed < FEEDING_SECONDS;
 
 	if (victim == growing || loading)
 		return false;

@@ -92,6 +92,8 @@ sweep_advance(Cache *cache, BlockRun visited)
 {
 	assert(cache->sweep.number != 0);
 	cache->sweep.last_fed = seconds_now();
+	if (cache->stamp == 0)
+		cache->last_used = cache->sweep.last_fed;
 	progress_mark(&cache->sweep.progress, visited);
 	if (cache->sweep.progress.left == 0)
 		end_sweep(cache);
@@ -215,5 +217,7 @@ sweep_start(const SweepRequest *request)
 	if (cache->stamp >= request->stamp)
 		return STATUS_SUCCESS;
 	cache->table_blocks = request->table_blocks;
-	return begin_or_free(cache, request, could_fit(cache, 0, count_tags(cache->tags)));
+	return begin_or_free(cache, request,
+	                     request->table_blocks <= cache->map.block_capacity ||
+	                         could_fit(cache, 0, count_tags(cache->tags)));
 }

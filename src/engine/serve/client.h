@@ -12,11 +12,6 @@ typedef struct Client
 	Channel channel;
 	TAILQ_ENTRY(Client) among_all;
 
-	Cache *leased;
-	bool waiting; /* for the lease that `wanted` asks for */
-	LeaseRequest wanted;
-	TAILQ_ENTRY(Client) among_waiting;
-
 	/* Its last search, which tells how many probes of a like one will fit in a reply. */
 	double last_max_distance;
 	uint64_t last_want;

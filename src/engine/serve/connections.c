@@ -9,7 +9,6 @@
 
 #include "engine/base/events.h"
 #include "engine/base/pool.h"
-#include "engine/serve/lease.h"
 #include "engine/serve/requests.h"
 #include "engine/serve/scheduler.h"
 #include "engine/serve/update.h"
@@ -26,7 +25,7 @@ static size_t client_count;
 static bool
 awaits_reply(const Client *client)
 {
-	return client->job || client->update || client->waiting;
+	return client->job || client->update;
 }
 
 /* The backend may still be reading a reply, so the buffer is left for it to scrub. */
@@ -36,7 +35,6 @@ disconnect(Client *client)
 	if (client->job)
 		scheduler_remove(client->job);
 	update_drop(client);
-	lease_end(client);
 	channel_close(&client->channel);
 	TAILQ_REMOVE(&clients, client, among_all);
 	client_count--;

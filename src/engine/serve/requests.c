@@ -3,7 +3,6 @@
 #include "engine/base/working.h"
 #include "engine/cache/history.h"
 #include "engine/cache/rebuild.h"
-#include "engine/serve/lease.h"
 #include "engine/serve/queries.h"
 #include "engine/serve/update.h"
 
@@ -11,54 +10,8 @@
 typedef struct Handler
 {
 	size_t fixed_bytes;
-	bool needs_lease;
 	bool (*handle)(Client *client, const char *body, size_t length);
 } Handler;
-
-static bool
-handle_lease(Client *client, const char *body, size_t length)
-{
-	const LeaseRequest *request = (const LeaseRequest *) body;
-
-	if (length != sizeof *request || !is_valid_key(&request->key))
-		return false;
-	lease_ask(client, request);
-	return true;
-}
-
-static bool
-handle_blocks(Client *client, const char *body, size_t length)
-{
-	const BlocksRequest *request = (const BlocksRequest *) body;
-
-	if (length != sizeof *request || request->count > MAX_BLOCKS_PER_REQUEST)
-		return false;
-	lease_read_blocks(client, *request);
-	return true;
-}
-
-static bool
-handle_put(Client *client, const char *body, size_t length)
-{
-	Put put;
-
-	if (!put_read(&put, (char *) body, length, client->leased->key.shape,
-	              count_tags(client->leased->tags)))
-		return false;
-	lease_put(client, &put);
-	return true;
-}
-
-static bool
-handle_commit(Client *client, const char *body, size_t length)
-{
-	const CommitRequest *request = (const CommitRequest *) body;
-
-	if (length - sizeof *request > MAX_NOTES_BYTES)
-		return false;
-	lease_commit(client, *request, request + 1, length - sizeof *request);
-	return true;
-}
 
 static bool
 is_chosen(const CacheFilter *filter, const Cache *cache)
@@ -136,21 +89,18 @@ handle_evict(Client *client, const char *body, size_t length)
 }
 
 static const Handler handlers[] = {
-	[OP_LEASE] = {sizeof(LeaseRequest), false, handle_lease},
-	[OP_BLOCKS] = {sizeof(BlocksRequest), true, handle_blocks},
-	[OP_PUT] = {sizeof(PutRequest), true, handle_put},
-	[OP_COMMIT] = {sizeof(CommitRequest), true, handle_commit},
-	[OP_CACHES] = {0, false, handle_caches},
-	[OP_DEVICES] = {0, false, handle_devices},
-	[OP_EVICT] = {sizeof(CacheFilter), false, handle_evict},
-	[OP_PATCH] = {sizeof(PatchRequest), false, handle_patch},
-	[OP_SWEEP] = {sizeof(SweepRequest), false, handle_sweep},
+	[OP_CACHES] = {0, handle_caches},
+	[OP_DEVICES] = {0, handle_devices},
+	[OP_EVICT] = {sizeof(CacheFilter), handle_evict},
+	[OP_PATCH] = {sizeof(PatchRequest), handle_patch},
+	[OP_SWEEP] = {sizeof(SweepRequest), handle_sweep},
 };
 
 void
 handle_request(Client *client, const Message *message)
 {
-	bool known = message->code >= OP_LEASE && message->code < sizeof handlers / sizeof *handlers;
+	bool known =
+		message->code < sizeof handlers / sizeof *handlers && handlers[message->code].handle;
 	const Handler *handler = known ? &handlers[message->code] : NULL;
 
 	const char *body = client->channel.buffer;
@@ -158,8 +108,6 @@ handle_request(Client *client, const Message *message)
 
 	if (is_query(message->code))
 		valid = handle_query(client, message->code, body, message->length);
-	else if (handler && handler->needs_lease && !client->leased)
-		client_report(client, STATUS_STALE);
 	else
 		valid = handler && message->length >= handler->fixed_bytes &&
 		        handler->handle(client, body, message->length);

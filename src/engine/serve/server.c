@@ -12,7 +12,6 @@
 #include "engine/cache/load.h"
 #include "engine/cache/rebuild.h"
 #include "engine/serve/connections.h"
-#include "engine/serve/lease.h"
 #include "engine/serve/scheduler.h"
 #include "engine/serve/update.h"
 
@@ -83,7 +82,6 @@ do_chores(Server *server)
 	report_event(EVENT_HEARTBEAT, NULL);
 	caches_reap();
 	rebuilds_tend();
-	leases_grant();
 	scrub_buffers();
 	/* free() returns only the top of the heap to the system. */
 	malloc_trim(0);
@@ -138,7 +136,6 @@ server_run(const ServiceSettings *settings, int listener, int heartbeat, int sto
 
 		bool idle = now - last_work > SPIN_SECONDS;
 		bool heard = serve_events(&server, idle ? (int) ((next_chores - now) * 1000) + 1 : 0);
-		leases_grant();
 		if (do_work() || heard)
 			last_work = seconds_now();
 		else
