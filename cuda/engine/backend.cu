@@ -176,7 +176,8 @@ gpu_close(void *context)
 }
 
 static const Backend cuda_backend = {gpu_allocate,      gpu_release, gpu_transfer, gpu_begin_search,
-                                     gpu_finish_search, gpu_scrub,   gpu_close,    gpu_encode};
+                                     gpu_finish_search, gpu_scrub,   gpu_close,    gpu_encode,
+                                     gpu_pin,           gpu_unpin};
 
 int
 cuda_device_count(void)

@@ -13,8 +13,6 @@
 #include <unistd.h>
 
 #define SMALLEST_BUFFER ((size_t) 64 << 10)
-/* Faulting pages in again costs more than clearing them, so a scrub keeps this much. */
-#define KEPT_BUFFER ((size_t) 4 << 20)
 
 /* The first message of a connection carries the buffer's descriptor. */
 typedef struct Greeting
@@ -35,6 +33,14 @@ greeting_init(Greeting *greeting, Message *message)
 	greeting->header.msg_controllen = sizeof greeting->control;
 }
 
+static void
+announce_unmapping(Channel *channel)
+{
+	if (channel->before_unmapping)
+		channel->before_unmapping(channel);
+	channel->before_unmapping = NULL;
+}
+
 /* Maps all of the memory file, which the peer may have grown. */
 static bool
 map_buffer(Channel *channel)
@@ -43,6 +49,7 @@ map_buffer(Channel *channel)
 	if (fstat(channel->memory, &file) != 0)
 		return false;
 
+	announce_unmapping(channel);
 	void *buffer =
 		channel->buffer
 			? mremap(channel->buffer, channel->mapped, file.st_size, MREMAP_MAYMOVE)
@@ -160,15 +167,16 @@ channel_receive(Channel *channel, Message *message)
 void
 channel_scrub(Channel *channel, size_t length)
 {
-	if (length > KEPT_BUFFER)
-		fallocate(channel->memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, KEPT_BUFFER,
-		          channel->mapped - KEPT_BUFFER);
-	explicit_bzero(channel->buffer, length < KEPT_BUFFER ? length : KEPT_BUFFER);
+	if (length > CHANNEL_KEPT_BYTES)
+		fallocate(channel->memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, CHANNEL_KEPT_BYTES,
+		          channel->mapped - CHANNEL_KEPT_BYTES);
+	explicit_bzero(channel->buffer, length < CHANNEL_KEPT_BYTES ? length : CHANNEL_KEPT_BYTES);
 }
 
 void
 channel_close(Channel *channel)
 {
+	announce_unmapping(channel);
 	if (channel->buffer)
 		munmap(channel->buffer, channel->mapped);
 	if (channel->memory >= 0)

@@ -14,6 +14,12 @@
 /* Raised whenever a message changes. */
 #define LINK_VERSION 4
 
+/*
+ * A scrub clears this much of the buffer, as faulting pages in again would cost more, and frees the
+ * rest. The engine relies on these first pages never being replaced: a GPU reads them in place.
+ */
+#define CHANNEL_KEPT_BYTES ((size_t) 4 << 20)
+
 /* A service inherits these from its worker. */
 #define LISTENER_FD 3  /* the listening socket */
 #define HEARTBEAT_FD 4 /* a pipe; the worker kills an engine that stays silent on it */
@@ -41,6 +47,7 @@ typedef struct Channel
 	char *buffer;
 	size_t mapped;
 	bool worth_spinning; /* the service's advice: replies come soon, and it has cores to spare */
+	void (*before_unmapping)(struct Channel *); /* called once, if set, before the buffer moves */
 } Channel;
 
 typedef struct Message

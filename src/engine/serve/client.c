@@ -9,6 +9,26 @@ static const char *const messages[] = {
 	[STATUS_FAILED] = "a device failed",
 };
 
+static void
+unpin(Channel *channel)
+{
+	Device *gpu = devices_for(PLACE_GPU).items;
+
+	gpu->backend->unpin(gpu->context, channel->buffer);
+}
+
+void
+client_pin_buffer(Client *client)
+{
+	Channel *channel = &client->channel;
+	DeviceList gpus = devices_for(PLACE_GPU);
+
+	if (gpus.count == 0 || channel->before_unmapping || channel->mapped < CHANNEL_KEPT_BYTES)
+		return;
+	gpus.items->backend->pin(gpus.items->context, channel->buffer, CHANNEL_KEPT_BYTES);
+	channel->before_unmapping = unpin;
+}
+
 void *
 client_reply_buffer(Client *client, size_t length)
 {

@@ -25,6 +25,9 @@ typedef struct Client
 	struct Update *update;
 } Client;
 
+/* Lets the GPUs read a large buffer in place, for as long as it stays where it is. */
+extern void client_pin_buffer(Client *client);
+
 /* Room for a reply's body, or NULL after refusing the request for want of memory. */
 extern void *client_reply_buffer(Client *client, size_t length);
 

@@ -90,6 +90,8 @@ begin_put(Update *update, Cache *cache)
 		put_sift(&update->put, judge_patch, &cache->map);
 	else
 		put_sift(&update->put, judge_sweep, &cache->sweep.progress);
+	if (cache->key.placement != PLACE_CPU && end > CHANNEL_KEPT_BYTES / 2)
+		client_pin_buffer(update->client);
 	assert(!cache->updater);
 	cache->updater = update;
 	update->begun = true;
