@@ -12,11 +12,12 @@ import pytest
 from harness.cluster import Cluster, program
 from harness.devices import has_gpu
 from harness.faces import checked_search, create_gallery
-from harness.processes import engine_pid, kilobytes, wait_until
+from harness.processes import engine_pid, kilobytes, status, wait_until
 from psycopg import errors
 
 needs_gpu = pytest.mark.skipif(not has_gpu(), reason="this host has no GPU")
 MB = 1 << 20
+ON_THE_ENGINE = "wait_event IN ('Extension', 'FacevecEngine')"
 
 
 def connect(server):
@@ -181,6 +182,9 @@ def test_a_search_outlives_its_engine(cluster, db, device, fault):
     first = engine_pid(cluster)
     os.kill(first, fault)
     assert checked_search(db, "faces") == device
+    # A stopped engine may still answer once, between being woken and being ended.
+    wait_until(lambda: engine_pid(cluster) != first)
+    assert checked_search(db, "faces") == device
     assert engine_pid(cluster) not in (first, None)
 
 
@@ -201,12 +205,17 @@ def test_a_stopping_engine_leaves_an_unread_reply_alone(device):
             db.execute(query)
         engine, backend = engine_pid(server), db.info.backend_pid
 
+        # The worker would end an engine that it finds stopped.
+        worker = int(status(engine)["PPid"])
+        os.kill(worker, signal.SIGSTOP)
+        wait_until(lambda: status(worker)["State"].startswith("T"))
         os.kill(engine, signal.SIGSTOP)
         db.pgconn.send_query(query)
-        waiting = f"SELECT FROM pg_stat_activity WHERE pid = {backend} AND wait_event = 'Extension'"
+        waiting = f"SELECT FROM pg_stat_activity WHERE pid = {backend} AND {ON_THE_ENGINE}"
         wait_until(lambda: admin.execute(waiting).fetchall())
         os.kill(backend, signal.SIGSTOP)
         os.kill(engine, signal.SIGCONT)
+        os.kill(worker, signal.SIGCONT)
         try:
             admin.execute("SELECT pg_sleep(0.2), facevec_stop()")
         finally:
