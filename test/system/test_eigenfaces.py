@@ -363,7 +363,9 @@ def test_no_image_stays_in_the_service(cluster, db):
         traces += [stretch.tobytes(), (stretch.astype(np.int16) - 128).tobytes()]
 
     def is_clean():
-        memory = b"".join(writable_memory(service_pid(cluster, "facevec-imaging")))
+        regions = writable_memory(service_pid(cluster, "facevec-imaging"))
+        pages = (np.frombuffer(region, np.uint64).reshape(-1, 512) for region in regions)
+        memory = b"".join(each[each.any(1)].tobytes() for each in pages)  # most hold only zeros
         assert b"facevec-imaging" in memory
         return not any(trace in memory for trace in traces)
 
