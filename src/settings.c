@@ -50,11 +50,12 @@ define_settings(void)
 	DefineCustomIntVariable("facevec.gpu_memory_limit", "Memory for caches on each GPU.",
 	                        "-1 means three quarters of the card.", &gpu_memory_limit_mb, -1, -1,
 	                        INT_MAX, PGC_SIGHUP, GUC_UNIT_MB, NULL, NULL, NULL);
-	DefineCustomIntVariable("facevec.cpu_memory_limit", "Host memory for caches.",
-	                        "-1 means a quarter of the host's memory.", &cpu_memory_limit_mb, -1,
-	                        -1, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB, NULL, NULL, NULL);
+	DefineCustomIntVariable("facevec.cpu_memory_limit", "Host memory for the engine.",
+	                        "-1 means a quarter of the host's or the control group's.",
+	                        &cpu_memory_limit_mb, -1, -1, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB, NULL,
+	                        NULL, NULL);
 	DefineCustomIntVariable("facevec.cpu_threads", "Threads that the engine computes on.",
-	                        "0 means one for each core.", &cpu_threads_setting, 0, 0,
+	                        "0 means one for each usable core.", &cpu_threads_setting, 0, 0,
 	                        MAX_CPU_THREADS, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomStringVariable(
 		"facevec.prewarm_tables", "Tables to cache when the server starts.",

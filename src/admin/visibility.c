@@ -2,6 +2,7 @@
 
 #include "catalog/partition.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
@@ -39,7 +40,8 @@ may_see_column(ColumnId column)
 	                 : NULL;
 	ListCell *table;
 
-	if (!name)
+	/* A view may hide rows, or read them under a policy. */
+	if (!name || get_rel_relkind(column.relation) == RELKIND_VIEW)
 		return false;
 	foreach(table, lcons_oid(column.relation, get_partition_ancestors(column.relation)))
 		if (may_read_column(lfirst_oid(table), get_attnum(lfirst_oid(table), name)))

@@ -22,6 +22,9 @@
 /* Backends that race to start the service may fill the worker slots for a moment. */
 #define REFUSALS_TO_WAIT_OUT 20
 
+/* A worker also ends at once if another has won that race, but not again and again. */
+#define MOST_WORKERS_TO_START 5
+
 /* Waking a sleeping process takes as long as a small search. */
 #define SHORT_SPIN_US 15
 #define LONG_SPIN_US 2000
@@ -75,16 +78,20 @@ wait_for_start(Service service, uint32 failed_starts)
 	TimestampTz started = GetCurrentTimestamp();
 	BackgroundWorkerHandle *worker = NULL;
 	ServiceStatus status;
-	int refusals = 0;
+	int refusals = 0, workers = 0;
 	pid_t pid;
 
 	while ((status = service_status(service)).failed_starts == failed_starts)
 	{
 		bool starting = worker && GetBackgroundWorkerPid(worker, &pid) != BGWH_STOPPED;
 
-		if (!starting && status.worker == 0)
+		if (!starting && status.worker == 0 && workers == MOST_WORKERS_TO_START)
+			service_failed_to_start(service, "its worker keeps ending; the server log may say why",
+			                        0);
+		else if (!starting && status.worker == 0)
 		{
 			worker = register_worker(service);
+			workers += worker != NULL;
 			if (!worker && ++refusals > REFUSALS_TO_WAIT_OUT)
 				service_failed_to_start(
 					service, "no background worker slot is free; raise max_worker_processes", 0);

@@ -109,14 +109,17 @@ flush_commits(void)
 	last = !last;
 }
 
-void
+bool
 flush_own_writes(Relation table)
 {
 	if (!TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		return;
+		return false;
 	/* A worker knows neither its leader's locks nor its last record. */
 	if (IsParallelWorker())
 		flush_all_wal();
 	else if (CheckRelationLockedByMe(table, RowExclusiveLock, true))
 		XLogFlush(XactLastRecEnd);
+	else
+		return false;
+	return true;
 }

@@ -9,7 +9,7 @@ extern void flush_all_wal(void);
 /* The WAL of every transaction that has committed. It waits for no disk unless it must. */
 extern void flush_commits(void);
 
-/* This transaction's writes to the table. */
-extern void flush_own_writes(Relation table);
+/* This transaction's writes to the table. Returns false if it cannot have made any. */
+extern bool flush_own_writes(Relation table);
 
 #endif

@@ -72,19 +72,28 @@ report_conflicts_with_writers(Relation table)
 	pfree(writers);
 }
 
-void
-mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage, Shape shape)
+/* Within one search the commits that matter are the same for every heap. */
+static void
+read_wal(Relation table, bool has_read_commits)
+{
+	if (IsolationIsSerializable())
+	{
+		report_conflicts_with_writers(table);
+		has_read_commits = false;
+	}
+	if (!has_read_commits)
+		flush_commits();
+	if (flush_own_writes(table) || !has_read_commits)
+		(void) changes_catch_up();
+}
+
+static void
+describe(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage, Shape shape)
 {
 	Placement placement = device_placement();
 	Watch watch;
 
 	Assert(mirror_supports(table));
-	mirror_erase(table);
-	if (IsolationIsSerializable())
-		report_conflicts_with_writers(table);
-	flush_commits();
-	flush_own_writes(table);
-	(void) changes_catch_up();
 	if (!changes_find(storage_of_relation(table), &watch))
 		watch = changes_watch(storage_of_relation(table), false);
 	*mirror = (Mirror){
@@ -96,6 +105,21 @@ mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *st
 		.patched = watch.patched,
 		.paused_until = watch.paused_until,
 	};
+}
+
+void
+mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage, Shape shape)
+{
+	mirror_erase(table);
+	read_wal(table, false);
+	describe(mirror, table, attnum, storage, shape);
+}
+
+void
+mirror_init_beside(Mirror *mirror, Relation table, AttrNumber attnum, const Mirror *first)
+{
+	read_wal(table, true);
+	describe(mirror, table, attnum, first->storage, first->key.shape);
 }
 
 bool

@@ -15,6 +15,13 @@ extern void mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const
                         Shape shape);
 
 /*
+ * The same for another heap of the same search, which was locked before `first` was made. It saves
+ * reading and flushing the WAL again for each partition.
+ */
+extern void mirror_init_beside(Mirror *mirror, Relation table, AttrNumber attnum,
+                               const Mirror *first);
+
+/*
  * Has the cache keep these columns of the heap as tags, so that a condition's tag number i means
  * columns[i]. Returns false, and changes nothing, if one cannot be a tag. A cache that lacks one
  * is loaded again by the next request.

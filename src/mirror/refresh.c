@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "storage/bufmgr.h"
+#include "utils/timestamp.h"
 
 #include "mirror/refresh.h"
 #include "mirror/sweep.h"
@@ -14,19 +15,47 @@
 /* At worst: ask, finish another's sweep, sweep for tags, sweep for lost changes, and patch. */
 #define MOST_STEPS 8
 
-static bool
-has_tags(const CacheState *state, const Mirror *mirror)
+/* Twenty times what loading a page takes. A smaller table than this loads in a moment. */
+#define MICROSECONDS_A_PAGE_BETWEEN_SWAPS 100
+#define FEWEST_PAGES_TO_RATION 8192
+
+static int
+count_missing_tags(const CacheState *state, const Mirror *mirror)
 {
+	int missing = 0;
+
 	for (int needed = 0; needed < MAX_TAGS && mirror->tags[needed]; needed++)
 	{
 		int kept = 0;
 
 		while (kept < MAX_TAGS && state->tags[kept] != mirror->tags[needed])
 			kept++;
-		if (kept == MAX_TAGS)
-			return false;
+		missing += kept == MAX_TAGS;
 	}
-	return true;
+	return missing;
+}
+
+static bool
+has_tags(const CacheState *state, const Mirror *mirror)
+{
+	return count_missing_tags(state, mirror) == 0;
+}
+
+/* Searches that need more tags between them than a cache keeps must not reload it by turns. */
+static bool
+would_swap_tags_too_soon(const CacheState *state, const Mirror *mirror)
+{
+	int missing = count_missing_tags(state, mirror);
+	Watch watch;
+
+	if (missing == 0 || state->tags[MAX_TAGS - missing] == 0 || mirror->purpose != PURPOSE_SEARCH ||
+	    !changes_find(key_storage(&mirror->key), &watch))
+		return false;
+
+	int64 pages = RelationGetNumberOfBlocks(mirror->table);
+
+	return pages >= FEWEST_PAGES_TO_RATION &&
+	       GetCurrentTimestamp() < watch.renewed + pages * MICROSECONDS_A_PAGE_BETWEEN_SWAPS;
 }
 
 bool
@@ -61,6 +90,8 @@ take_step(Mirror *mirror, CacheState *state, bool is_guess, Request *next)
 		pfree(changed.items);
 		return reply;
 	}
+	if (!is_guess && would_swap_tags_too_soon(state, mirror))
+		return FAILED_REPLY(STATUS_NO_MEMORY, "its cache keeps as many other columns as it can");
 	if (!is_guess)
 		reply = sweep_table(mirror, START_OR_JOIN);
 	return reply.status == STATUS_SUCCESS ? ask_state(mirror, state) : reply;

@@ -58,7 +58,10 @@ def create_tables(db: psycopg.Connection[Any]) -> None:
 def comparison(table: Shape, form: str, metric: str, k: int) -> str:
     """Gives facevec's rows and a sequential scan's in one statement, so under one snapshot."""
     distance = f"embedding {OPERATORS[metric]} $1::facevec"
+    where = "WHERE visits = 0" if form == "filtered" else ""
     searches = {
+        "filtered": f"face_topk('{table.name}', $1::facevec, {k}, '{metric}',"
+        """ filter => '{"visits": 0}')""",
         "one": f"face_topk('{table.name}', $1::facevec, {k}, '{metric}')",
         "batch": f"face_topk_batch('{table.name}', array_fill($1::facevec, '{{9}}'), {k},"
         f" '{metric}') WHERE probe = 9",
@@ -67,7 +70,7 @@ def comparison(table: Shape, form: str, metric: str, k: int) -> str:
     return f"""
         SELECT ARRAY(SELECT (id::int, distance) FROM {searches[form]}),
                ARRAY(SELECT (id, distance) FROM (SELECT id, {distance} distance FROM {table.name}
-                                                  ORDER BY ({distance}) + 0, id LIMIT {k}) scan)
+                     {where} ORDER BY ({distance}) + 0, id LIMIT {k}) scan)
     """
 
 
@@ -79,7 +82,10 @@ class Client:
         self.connect()
 
     def connect(self) -> None:
-        self.db = psycopg.connect(self.dsn, autocommit=True, application_name="stress")
+        options = f"-c synchronous_commit={self.pick('on', 'off')}"
+        self.db = psycopg.connect(
+            self.dsn, autocommit=True, application_name="stress", options=options
+        )
         self.prepared: dict[str, bytes] = {}
 
     def pick(self, *choices: Any) -> Any:
@@ -108,7 +114,7 @@ class Client:
         return facevecs(self.random.random((1, table.dims)) - 0.5).tobytes()
 
     def search(self, table: Shape) -> None:
-        form = self.pick("one", "one", "one", "batch", "index" if table.indexed else "one")
+        form = self.pick("one", "one", "filtered", "batch", "index" if table.indexed else "one")
         query = comparison(table, form, self.pick(*OPERATORS), self.pick(1, 10, 10, 50))
         result = self.run(query, self.vector(table))
         assert result.get_value(0, 0) == result.get_value(0, 1), f"wrong answer: {query}"
@@ -117,7 +123,7 @@ class Client:
     def write(self, table: Shape) -> None:
         upsert = f"""INSERT INTO {table.name} (embedding, id, visits) VALUES ($1, $2, 0)
                      ON CONFLICT (id) DO UPDATE SET embedding = excluded.embedding"""
-        visit = f"UPDATE {table.name} SET visits = visits + 1 WHERE embedding <> $1 AND id = $2"
+        visit = f"UPDATE {table.name} SET visits = 1 - visits WHERE embedding <> $1 AND id = $2"
         delete = f"DELETE FROM {table.name} WHERE embedding <> $1 AND id = $2"
         row = b"%d" % self.random.integers(table.rows)
         self.run(self.pick(upsert, upsert, upsert, visit, delete), self.vector(table), row)
@@ -151,10 +157,10 @@ class Client:
         )
         self.tally["alters"] += 1
 
-    def step(self) -> None:
+    def step(self, reads: bool = True, writes: bool = True) -> None:
         """Raises an error on a wrong answer, a hang, or a failure that no fault explains."""
         table = self.pick(*TABLES_BY_SHARE)
-        chance = self.random.random()
+        chance = self.random.uniform(0 if writes else 0.13, 1 if reads else 0.13)
         actions = {0.0005: self.alter, 0.003: self.vacuum, 0.03: self.transaction, 0.13: self.write}
         try:
             next((action for upto, action in actions.items() if chance < upto), self.search)(table)
@@ -170,6 +176,8 @@ class Client:
             return
         if "user request" in message:
             self.tally["cancelled"] += 1
+        elif "conflict with recovery" in message:
+            self.tally["recovery conflicts"] += 1
         elif isinstance(error, errors.DeadlockDetected):
             self.tally["deadlocks"] += 1
         elif isinstance(error, errors.SystemError | errors.OutOfMemory) and "engine" in message:

@@ -12,19 +12,23 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
 
 import psycopg
+from harness.archive import archive_standby, archiving_primary
 from harness.cluster import Cluster
-from harness.processes import engine_pid, kilobytes, wait_until
+from harness.processes import engine_pid, kilobytes, status, wait_until
+from psycopg import errors
 
 from stress.client import HANG_SECONDS, TABLES, Client, create_tables
 
 ENGINE_FAULTS = ["kill", "sigstop", "stop"]
-BACKEND_FAULTS = ["cancel", "cancel", "terminate", "evict"]
+BACKEND_FAULTS = ["cancel", "cancel", "terminate", "evict", "recycle", "lag"]
 SURVIVORS = 4  # clients that are never terminated, so that their backends' memory can be watched
 GROWTH_ALLOWED_KB = 8192
 
-# Shared with the clients by fork: each one's count of searches, and whether to end.
+# Shared with the clients by fork: each one's count of searches, whether to end, and whether
+# their server is a standby.
 progress: Any = multiprocessing.RawArray("q", 1024)
 finished: Any = multiprocessing.RawValue("b")
+read_only: Any = multiprocessing.RawValue("b")
 
 
 def run_client(dsn: str, number: int, seed: int) -> Counter[str]:
@@ -32,9 +36,21 @@ def run_client(dsn: str, number: int, seed: int) -> Counter[str]:
     if number < SURVIVORS:
         client.run("SET application_name = survivor")
     while not finished.value:
-        client.step()
+        client.step(writes=not read_only.value)
         progress[number] = client.tally["searches"]
     assert number >= SURVIVORS or not client.tally["terminated"], "a connection was reset"
+    return client.tally
+
+
+def feed_standby(dsn: str, seed: int) -> Counter[str]:
+    """Writes on the primary until its standby is promoted. Its searches do not count."""
+    client = Client(dsn, seed)
+    while read_only.value and not finished.value:
+        for _ in range(50):
+            client.step(reads=False)
+        client.run("SELECT pg_switch_wal()")
+        time.sleep(0.05)
+    del client.tally["searches"]
     return client.tally
 
 
@@ -68,6 +84,35 @@ class Run:
                      ORDER BY query ~ 'face_topk' DESC, random() LIMIT 1) victim"""
         return self.db.execute(query).fetchall() == [(True,)]
 
+    def recycle_wal(self) -> bool:
+        """On a standby the primary ends the segments."""
+        for _ in range(2):
+            if not read_only.value:
+                self.db.execute("SELECT pg_switch_wal()")
+            self.db.execute("CHECKPOINT")
+        return True
+
+    def recycle_unread_wal(self) -> bool:
+        """Nobody reads the WAL while searches wait for these locks and the follower is stopped."""
+        engine = engine_pid(self.cluster)
+        if read_only.value or not engine or not (worker := status(engine).get("PPid")):
+            return self.recycle_wal()
+        with (
+            contextlib.suppress(errors.DeadlockDetected, ProcessLookupError),
+            self.db.transaction(),
+        ):
+            self.db.execute(f"LOCK {', '.join(table.name for table in TABLES)}")
+            os.kill(int(worker), signal.SIGSTOP)
+            try:
+                for table in TABLES:
+                    self.db.execute(
+                        f"UPDATE {table.name} SET embedding = embedding * -1 WHERE id % 5 = 0"
+                    )
+                return self.recycle_wal()
+            finally:
+                os.kill(int(worker), signal.SIGCONT)
+        return False
+
     def inject(self, fault: str) -> None:
         """Tries until the fault has found a victim."""
         table = self.random.choice(TABLES).name
@@ -76,6 +121,8 @@ class Run:
             "sigstop": lambda: self.signal_engine(signal.SIGSTOP),
             "stop": lambda: self.db.execute("SELECT facevec_stop()").fetchall()[0][0],
             "evict": lambda: self.db.execute(f"SELECT facevec_evict('{table}')"),
+            "recycle": self.recycle_wal,
+            "lag": self.recycle_unread_wal,
             "cancel": lambda: self.signal_backend("pg_cancel_backend"),
             "terminate": lambda: self.signal_backend("pg_terminate_backend"),
         }
@@ -96,8 +143,13 @@ class Run:
         }
 
     def storm(self, searches: int, faults: int) -> None:
+        """A standby is promoted after two thirds of it, and its clients then write too."""
         for number in range(faults):
             self.wait_for_searches(searches * (number + 1) // (faults + 1))
+            if read_only.value and number >= faults * 2 // 3:
+                self.db.execute("SELECT pg_promote()")
+                read_only.value = False
+                self.tally["promotions"] += 1
             kinds = ENGINE_FAULTS + BACKEND_FAULTS
             self.inject(kinds[number % len(kinds)])
         self.wait_for_searches(searches)
@@ -118,7 +170,12 @@ class Run:
 
 
 def run_phase(
-    phase: Callable[[Run], None], device: str, clients: int, seed: int, fault_rate: int = 0
+    phase: Callable[[Run], None],
+    device: str,
+    clients: int,
+    seed: int,
+    fault_rate: int = 0,
+    standby: bool = False,
 ) -> Counter[str]:
     """With a `fault_rate`, about one in that many device operations fails."""
     settings = {
@@ -131,14 +188,23 @@ def run_phase(
         "enable_sort": "off",  # so that even a small table's ORDER BY takes the index
     }
     environment = {"FACEVEC_FAULTS": str(fault_rate)} if fault_rate else {}
-    progress[:], finished.value = [0] * len(progress), False
+    progress[:], finished.value, read_only.value = [0] * len(progress), False, standby
     started = time.monotonic()
-    with Cluster(settings, environment=environment) as cluster, cluster.connect() as db:
-        db.execute("CREATE EXTENSION facevec")
-        create_tables(db)
+    with contextlib.ExitStack() as stack:
+        cluster = primary = stack.enter_context(
+            archiving_primary(settings) if standby else Cluster(settings, environment=environment)
+        )
+        with primary.connect() as db:
+            db.execute("CREATE EXTENSION facevec")
+            create_tables(db)
+        if standby:
+            cluster = stack.enter_context(archive_standby(primary, settings))
+        db = stack.enter_context(cluster.connect())
         run = Run(cluster, db, seed)
-        with ProcessPoolExecutor(clients, multiprocessing.get_context("fork")) as pool:
+        with ProcessPoolExecutor(clients + 1, multiprocessing.get_context("fork")) as pool:
             run.jobs = [pool.submit(run_client, cluster.dsn(), i, seed) for i in range(clients)]
+            if standby:
+                run.jobs.append(pool.submit(feed_standby, primary.dsn(), seed))
             try:
                 phase(run)
             finally:

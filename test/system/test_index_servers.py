@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from harness.archive import archive_standby, archiving_primary
 from harness.cluster import SUPERUSER, Cluster
 from history import History, create_table, in_transaction
 from plans import check_plan, load_faces, plan_of
@@ -122,21 +123,9 @@ def test_standby_searches_race_with_replay(pair, device):
 
 def test_history_on_a_standby_fed_from_an_archive(device):
     """Its segments arrive whole, and restart points remove them."""
-    with Cluster({"max_standby_archive_delay": -1}) as primary:
-        archive = primary.folder / "archive"
-        archive.mkdir()
-        archive.chmod(0o777)
-        store = f"cp %p {archive}/next && mv {archive}/next {archive}/%f"
-        primary.configure(QUICK_WAL | {"archive_mode": "on", "archive_command": store})
-        primary.stop()
-        primary.run("pg_resetwal", "--wal-segsize=1", primary.data)
-        primary.configure({"min_wal_size": "2MB"})
-        primary.start()
+    with archiving_primary(QUICK_WAL) as primary:
         create_extension(primary)
-        standby = Cluster(
-            {"restore_command": f"cp {archive}/%f %p", "archive_mode": "off"}, primary
-        )
-        (standby.data / "postgresql.auto.conf").write_text("")
+        standby = archive_standby(primary, {"max_standby_archive_delay": -1})
         with standby, primary.connect() as source, standby.connect() as replica:
 
             def catch_up():

@@ -157,3 +157,18 @@ def test_an_engine_that_cannot_start_is_logged_once():
         assert log.count("\n") < 10
         socket.rmdir()
         assert checked_search(db, "faces") == "cpu" and engine_pid(server)
+
+
+def test_codes_are_refitted_beside_searches(db):
+    """The new rows lie far from the mean that the first codes were fitted to."""
+    db.execute("SET facevec.device = cpu")
+    create_gallery(db, "drifting", 1000, 64)
+    checked_search(db, "drifting")
+    db.execute("UPDATE drifting SET embedding = embedding + array_fill(50, '{64}')::facevec")
+    db.execute("VACUUM drifting")
+    loads = "SELECT loads FROM facevec_stats WHERE relation = 'drifting'::regclass"
+    checked_search(db, "drifting")
+    wait_until(lambda: value(db, loads) == 2)
+    checked_search(db, "drifting")
+    assert value(db, "SELECT pages_refreshed FROM facevec_last_search()") == 0
+    db.execute("DROP TABLE drifting")

@@ -90,7 +90,8 @@ def test_new_storage_is_searched_in_a_parallel_worker(device, wal_level):
         )
         db.execute("""
             CREATE FUNCTION nearest(probe facevec) RETURNS bigint STABLE PARALLEL SAFE
-            LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT id FROM face_topk(''t'', probe, 1, ''l2'')); END'""")
+            LANGUAGE plpgsql
+            AS $$BEGIN RETURN (SELECT id FROM face_topk('t', probe, 1, 'l2')); END$$""")
         with db.transaction():
             db.execute(f"SET LOCAL {force} = on; CREATE TABLE t (id int, e facevec(2))")
             for first in (10, 20, 30):
