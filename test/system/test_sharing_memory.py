@@ -77,6 +77,22 @@ def test_a_role_cannot_empty_the_caches_of_others(nearly_full, use):
     assert db.execute(query).fetchall() == [(1, 0)]
 
 
+@pytest.mark.parametrize("same_session", [False, True])
+def test_a_role_cannot_empty_a_cache_that_it_loaded_once_another_uses_it(same_session):
+    with server_with("6MB") as (server, db), server.connect() as other:
+        create_gallery(db, "faces", ROWS, DIMS)
+        db.execute("CREATE ROLE app; CREATE ROLE web; GRANT SELECT ON faces TO app, web")
+        db.execute("CREATE TABLE own AS TABLE faces; ALTER TABLE own OWNER TO app")
+        db.execute("VACUUM FREEZE")
+        for session, role in [(db, "app"), (db, "app"), (db if same_session else other, "web")]:
+            session.execute(f"SET ROLE {role}")
+            assert checked_search(session, "faces") == "cpu"
+        db.execute("SET ROLE app")
+        with pytest.raises(errors.OutOfMemory):
+            db.execute("SELECT facevec_prewarm('own')")
+        assert cache_of(db, "faces", "rows") == [ROWS]
+
+
 def test_tables_that_do_not_both_fit_do_not_take_turns():
     with server_with("6MB") as (_, db):
         create_gallery(db, "a", ROWS, DIMS)

@@ -54,29 +54,37 @@ room_for(const Cache *cache, const Device *device)
 }
 
 static size_t
-obtainable_bytes(const Cache *cache, const Device *device)
+obtainable_bytes(const Cache *cache, const Device *device, bool from_others)
 {
-	size_t gained = cache_bytes_on(cache, device) + reclaimable_bytes(cache, device);
+	size_t gained =
+		cache_bytes_on(cache, device) + (from_others ? reclaimable_bytes(cache, device) : 0);
 	Device without = *device;
 
 	without.info.used_bytes -= gained;
 	return room_for(cache, &without);
 }
 
-bool
-could_fit(const Cache *cache, size_t rows, uint32_t tag_count)
+static bool
+fits(const Cache *cache, size_t rows, uint32_t tag_count, bool from_others)
 {
 	DeviceList devices = devices_for(cache->key.placement);
 	CodeLayout layout = layout_with_tags(layout_for(cache->key.shape, 0, false), tag_count);
 	size_t host_bytes = sizeof *cache + rowmap_bytes(cache->table_blocks, rows);
-	size_t host_room = obtainable_bytes(cache, cpu_device()), room = 0;
+	size_t host_room = obtainable_bytes(cache, cpu_device(), from_others), room = 0;
 
 	if (host_bytes > host_room)
 		return false;
 	for (size_t d = 0; d < devices.count; d++)
-		room +=
-			d < devices.gpus ? obtainable_bytes(cache, &devices.items[d]) : host_room - host_bytes;
+		room += d < devices.gpus ? obtainable_bytes(cache, &devices.items[d], from_others)
+		                         : host_room - host_bytes;
 	return rows * tier_row_bytes(&layout, TIER_REQUIRED) <= room;
+}
+
+/* The first test spares a walk over all caches, which adds up for thousands of partitions. */
+bool
+could_fit(const Cache *cache, size_t rows, uint32_t tag_count)
+{
+	return fits(cache, rows, tag_count, false) || fits(cache, rows, tag_count, true);
 }
 
 /* Maps are on the host, so they count against the CPU's limit wherever the codes are. */
