@@ -77,7 +77,7 @@ is_filtered(const Plan *plan)
 DEVICE Tiles
 tiles_to_scan(const Plan *plan, Tiles tiles)
 {
-	if (is_filtered(plan))
+	if (tiles.live)
 		tiles.count = (__ldcg(&plan->chosen_counts->tiles) + tiles.stride - 1) / tiles.stride;
 	return tiles;
 }
@@ -92,7 +92,7 @@ sample_size(const Plan *plan, uint32_t planned)
 DEVICE Tiles
 tiles_to_sample(const Plan *plan, Tiles tiles)
 {
-	if (is_filtered(plan))
+	if (tiles.live)
 		tiles.stride = max(__ldcg(&plan->chosen_counts->tiles) / tiles.count, 1u);
 	tiles.count = sample_size(plan, tiles.count);
 	return tiles;
@@ -115,7 +115,7 @@ find_tile(const Plan *plan, Tiles tiles, uint32_t index)
 {
 	uint32_t number = in_order(tiles, index) * tiles.stride, chosen = ALL_LANES;
 
-	if (is_filtered(plan))
+	if (tiles.live)
 	{
 		uint2 live = __ldcg((const uint2 *) &plan->live_tiles[number]);
 		number = live.x;

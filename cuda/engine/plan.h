@@ -69,16 +69,14 @@ typedef struct Plan
 	uint32_t final_capacity;
 } Plan;
 
-/*
- * Tiles 0, stride, 2 stride ..., `count` in all, less every `skip`-th of them. Under a filter these
- * are positions among the live tiles, whose number only the card knows: see kernel.cuh.
- */
+/* Tiles 0, stride, 2 stride ..., `count` in all, less every `skip`-th of them. */
 typedef struct Tiles
 {
 	uint32_t stride;
 	uint32_t count;
 	uint32_t skip;  /* 0: none */
 	bool backwards; /* in turns, so that a search starts on what the last left in the L2 cache */
+	bool live; /* these are positions among the live tiles, so the kernel must shorten `count` */
 } Tiles;
 
 typedef enum Selection

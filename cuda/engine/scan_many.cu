@@ -70,7 +70,7 @@ meet_probes(const Plan *plan, Tile tile, const uint4 operands[OPERANDS][LANE_ROW
  * Shared  up to 40 KB: the codes of the block's probes, then their terms
  * Shapes  codes[32][up to 512] . probes[8 groups][up to 512] -> the slots within each threshold
  */
-template <CodeFormat FORMAT, int CHUNKS>
+template <CodeFormat FORMAT, int CHUNKS, bool FILTERED>
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
 	scan_held_rows(const __grid_constant__ Plan plan, BlockWork share)
@@ -81,6 +81,8 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
 	uint32_t all_words = (plan.probe_count + PROBE_GROUP - 1) / PROBE_GROUP * count * WARP;
 	ScanProbe *probes = (ScanProbe *) (codes + words);
 
+	/* This kernel is limited by its instructions, so a search with no filter runs none for one. */
+	share.tiles.live = FILTERED;
 	await_earlier_kernel();
 	share.tiles = tiles_to_scan(&plan, share.tiles);
 	for (uint32_t word = threadIdx.x; word < words; word += SCAN_THREADS)
@@ -158,7 +160,9 @@ launch_held_rows(const Launcher *launcher, const Plan *plan, Tiles tiles)
 	uint32_t blocks = (all_groups + most - 1) / most;
 	BlockWork share = {tiles, (uint32_t) round_up((all_groups + blocks - 1) / blocks, TOGETHER)};
 
-	launch(launcher, scan_held_rows<FORMAT, CHUNKS>,
+	launch(launcher,
+	       tiles.live ? scan_held_rows<FORMAT, CHUNKS, true>
+	                  : scan_held_rows<FORMAT, CHUNKS, false>,
 	       grid_over(launcher, plan, tiles, share.groups, resident), SCAN_THREADS, plan, share,
 	       share.groups * group_bytes);
 }

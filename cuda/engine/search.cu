@@ -244,17 +244,18 @@ launch_all(Gpu *gpu, Schedule schedule)
 	const Plan *plan = &gpu->plan;
 	bool hashes = plan->shard.layout.shape.element == ELEMENT_HASH;
 	bool few = plan->probe_count <= PROBE_GROUP && !plan->sketched;
+	bool filtered = plan->filter.step_count > 0;
 	uint32_t tiles = plan->shard.tiles;
 
 	gpu->backwards = !gpu->backwards;
-	if (plan->filter.step_count > 0)
+	if (filtered)
 	{
 		launch_choose_rows(&launcher, plan);
 		launcher = gpu->launcher;
 	}
 	if (schedule.sample_tiles > 0)
 	{
-		Tiles sample = {tiles / schedule.sample_tiles, schedule.sample_tiles, 0};
+		Tiles sample = {tiles / schedule.sample_tiles, schedule.sample_tiles, 0, false, filtered};
 		(hashes ? launch_hash_sample : launch_vector_sample)(&launcher, plan, sample);
 		launcher = gpu->launcher;
 		launch_refine_and_select(&launcher, plan, SELECT_THRESHOLD);
@@ -263,7 +264,7 @@ launch_all(Gpu *gpu, Schedule schedule)
 	{
 		uint32_t stride = (uint32_t) round(pow(schedule.growth, schedule.scans - scan));
 		Tiles share = {stride, (tiles + stride - 1) / stride, scan > 1 ? schedule.growth : 0,
-		               gpu->backwards};
+		               gpu->backwards, filtered};
 		(hashes ? launch_hash_scan
 		 : few  ? launch_scan_for_few
 		        : launch_scan_for_many)(&launcher, plan, share);
