@@ -241,9 +241,9 @@ codebook_is_outdated(const Codebook *codebook, const Codebook *fitted, const flo
 		return vector_max_abs(codebook->centre, codebook->dims) > 0;
 
 	Energy old = energy_under(codebook, directions, count);
-	Energy new = energy_under(fitted, directions, count);
+	Energy fresh = energy_under(fitted, directions, count);
 	bool axes_miss = old.tail > 2 * GOOD_TAIL * old.total;
-	return old.total > DRIFTED_VARIANCE * new.total + (double) count * ROUNDING_VARIANCE ||
+	return old.total > DRIFTED_VARIANCE * fresh.total + ROUNDING_VARIANCE * (double) count ||
 	       (axes_miss && (codebook->axis_count > 0 || fitted->axis_count > 0));
 }
 

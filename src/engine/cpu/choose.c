@@ -52,6 +52,7 @@ choose_rows(const Filter *filter, const Span *span, uint32_t first, uint32_t cou
 	{
 		if (joins_results(step->kind))
 		{
+			assert(depth >= 2);
 			depth--;
 			join_results(step->kind, stack[depth - 1], stack[depth], count);
 		}

@@ -127,6 +127,7 @@ survivor_dots(const ScanBlock *block, Plane plane, uint32_t probe, Survivors *su
 {
 	DotTask task = dot_task(block, plane, probe, dots);
 
+	assert(survivors->count > 0);
 	for (size_t i = 0; i < GROUP_ROWS; i++)
 		survivors->rows[survivors->count + i] = survivors->rows[0];
 	task.rows = survivors->rows;
