@@ -39,8 +39,6 @@ chosen_hashes(const Plan *plan, Tile tile)
 {
 	uint32_t chosen = 0;
 
-	if (!is_filtered(plan))
-		return ALL_LANES;
 #pragma unroll
 	for (int h = 0; h < LANE_HASHES; h += 2)
 	{
@@ -60,7 +58,7 @@ chosen_hashes(const Plan *plan, Tile tile)
  * Shared  768 bytes: the probes and their thresholds
  * Shapes  hashes[256] against probes[64], eight hashes a lane
  */
-template <bool SAMPLING>
+template <bool SAMPLING, bool FILTERED>
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	scan_hashes(const __grid_constant__ Plan plan, Tiles tiles)
@@ -70,6 +68,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	uint32_t first = blockIdx.x * BLOCK_PROBES;
 	uint32_t count = MIN(BLOCK_PROBES, plan.probe_count - first);
 
+	tiles.live = FILTERED;
 	await_earlier_kernel();
 	tiles = SAMPLING ? tiles_to_sample(&plan, tiles) : tiles_to_scan(&plan, tiles);
 	if (threadIdx.x < count)
@@ -86,7 +85,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 
 		Tile tile = find_tile(&plan, tiles, index);
 		uint32_t first_slot = tile.span->first_slot + tile.first;
-		uint32_t chosen = chosen_hashes(&plan, tile);
+		uint32_t chosen = FILTERED ? chosen_hashes(&plan, tile) : ALL_LANES;
 		uint64_t hashes[LANE_HASHES];
 
 		read_hashes(hashes, tile);
@@ -121,13 +120,13 @@ hash_grid(const Launcher *launcher, const Plan *plan, Tiles tiles)
 void
 launch_hash_sample(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
-	launch(launcher, scan_hashes<true>, hash_grid(launcher, plan, tiles), SCAN_THREADS, plan,
-	       tiles);
+	launch(launcher, tiles.live ? scan_hashes<true, true> : scan_hashes<true, false>,
+	       hash_grid(launcher, plan, tiles), SCAN_THREADS, plan, tiles);
 }
 
 void
 launch_hash_scan(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
-	launch(launcher, scan_hashes<false>, hash_grid(launcher, plan, tiles), SCAN_THREADS, plan,
-	       tiles);
+	launch(launcher, tiles.live ? scan_hashes<false, true> : scan_hashes<false, false>,
+	       hash_grid(launcher, plan, tiles), SCAN_THREADS, plan, tiles);
 }

@@ -73,7 +73,10 @@ is_filtered(const Plan *plan)
 	return plan->filter.step_count > 0;
 }
 
-/* A scan takes every stride-th of the live tiles. */
+/*
+ * A scan takes every stride-th of the live tiles. The usual scans are compiled with and without a
+ * filter and set `live` to that constant, as the filter's instructions cost up to 15 %.
+ */
 DEVICE Tiles
 tiles_to_scan(const Plan *plan, Tiles tiles)
 {

@@ -59,6 +59,7 @@ finish_waiting(const Plan *plan, const WaitingRows *waiting, uint32_t first, uin
  * Shared  9,984 bytes: the probes' terms at both levels, and a ring of waiting rows for each warp
  * Shapes  nibbles[32][2 half] . probes[8][2 half] -> the slots within each threshold
  */
+template <bool FILTERED>
 __global__ static void
 __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	scan_progressively(const __grid_constant__ Plan plan, Tiles tiles)
@@ -69,6 +70,7 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 	const ScanProbe *coarse = all_coarse + lane_probe(0, 0), *full = all_full + lane_probe(0, 0);
 	uint32_t arrived = 0, finished = 0;
 
+	tiles.live = FILTERED;
 	await_earlier_kernel();
 	tiles = tiles_to_scan(&plan, tiles);
 	read_probes(all_coarse, &plan, FORMAT_NIBBLES, 1);
@@ -119,6 +121,6 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 void
 launch_scan_for_few(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
-	launch(launcher, scan_progressively, grid_over(launcher, plan, tiles, 1, RESIDENT_BLOCKS),
-	       SCAN_THREADS, plan, tiles);
+	launch(launcher, tiles.live ? scan_progressively<true> : scan_progressively<false>,
+	       grid_over(launcher, plan, tiles, 1, RESIDENT_BLOCKS), SCAN_THREADS, plan, tiles);
 }

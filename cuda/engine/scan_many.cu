@@ -81,7 +81,6 @@ __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(HALVES(FORMAT) * CHUNKS))
 	uint32_t all_words = (plan.probe_count + PROBE_GROUP - 1) / PROBE_GROUP * count * WARP;
 	ScanProbe *probes = (ScanProbe *) (codes + words);
 
-	/* This kernel is limited by its instructions, so a search with no filter runs none for one. */
 	share.tiles.live = FILTERED;
 	await_earlier_kernel();
 	share.tiles = tiles_to_scan(&plan, share.tiles);
