@@ -104,7 +104,7 @@ bounds_are_tight(Channel *channel, Kind kind, uint32_t dims, uint32_t axes)
 	{
 		uint32_t count = batches[(metric + kind) % 4];
 		void *probes = make_probes(&table, kind, count);
-		SearchRequest request = request_for(&table, metric, count, 10, INFINITY);
+		RigSearch request = request_for(&table, metric, count, 10, INFINITY);
 
 		CHECK(check_search(channel, &table, request, probes) <= 14 * (size_t) count);
 		free(probes);
@@ -138,8 +138,8 @@ sketched_pairs(Channel *channel)
 
 	snprintf(rig_case, sizeof rig_case, "pairs under a sketch");
 	table.rows = 4400;
-	CHECK(rig_lease(channel, table.key, ++table.stamp, table.rows) == STATUS_SUCCESS);
-	CHECK(rig_commit(channel, table.stamp, table.rows) == STATUS_SUCCESS);
+	CHECK(rig_begin_sweep(channel, table.key, ++table.stamp, table.rows) == STATUS_SUCCESS);
+	CHECK(rig_end_sweep(channel, table.stamp, table.rows) == STATUS_SUCCESS);
 	CHECK(rig_cache(channel, 128).sketch_axes == 64);
 	CHECK(check_pairs(channel, &table, METRIC_COSINE, 0.25) < 30000);
 	free(table.values);

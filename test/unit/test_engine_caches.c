@@ -388,7 +388,7 @@ test_sharing(void)
 	};
 	Table table = table_of(1, KIND_ISOTROPIC, 30000);
 	Channel clients[CLIENTS];
-	SearchRequest requests[CLIENTS];
+	RigSearch requests[CLIENTS];
 
 	begin("searches share passes with each other and a batch", limited_to(64 * MEGABYTE));
 	CHECK(load(&table) == STATUS_SUCCESS);

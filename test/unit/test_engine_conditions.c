@@ -247,7 +247,7 @@ check_reply(const Family *family, const Condition *condition, const SearchMessag
 	Chosen chosen = choose(family, condition);
 	size_t count = 0;
 
-	CHECK(answer.status == STATUS_SUCCESS && answer.reply.stale == 0);
+	CHECK(answer.status == STATUS_SUCCESS);
 	for (uint32_t p = 0; p < answer.reply.answered; p++)
 		count += answer.answers[p].count;
 
@@ -276,7 +276,7 @@ check_reply(const Family *family, const Condition *condition, const SearchMessag
 static RigAnswer
 search(Channel *channel, const SearchMessage *message)
 {
-	ask_message(channel, message);
+	rig_ask_message(channel, message);
 	return rig_answer(channel);
 }
 
@@ -387,9 +387,9 @@ clients_keep_their_own_conditions(Channel *channel, const Family *family)
 		conditions[c].step_count = conditions[c].member_count = 1;
 		messages[c] = message_for(family, &conditions[c], METRIC_COSINE, 3, probes, 1);
 	}
-	ask_message(channel, &batch);
+	rig_ask_message(channel, &batch);
 	for (int c = 0; c < CLIENTS; c++)
-		ask_message(&clients[c], &messages[c]);
+		rig_ask_message(&clients[c], &messages[c]);
 	for (int c = 0; c < CLIENTS; c++)
 	{
 		check_reply(family, &conditions[c], &messages[c], rig_answer(&clients[c]));
@@ -433,7 +433,7 @@ stale_caches_are_named(Channel *channel, Family family)
 
 	RigAnswer answer = search(channel, &message);
 
-	CHECK(answer.status == STATUS_SUCCESS && answer.reply.answered == 0 && answer.reply.stale == 3);
+	CHECK(answer.status == STATUS_STALE && answer.reply.answered == 0 && answer.reply.stale == 3);
 	CHECK(memcmp(answer.answers, (uint32_t[]){0, 2, 4}, 3 * sizeof(uint32_t)) == 0);
 }
 

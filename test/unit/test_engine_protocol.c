@@ -40,16 +40,24 @@ write_put(char *body, Shape shape, size_t tag_count)
 }
 
 static size_t
-write_query(char *body, Operation operation, CacheKey key)
+write_query(char *body, Operation operation, CacheKey key, const CacheState *seen)
 {
+	static const int64_t members[] = {0, 1, -1, INT64_MIN};
+	ConditionStep steps[] = {{below(STEP_AND), 0, below(2), 2 + below(3)},
+	                         {below(STEP_AND), 0, 0, below(5)},
+	                         {.kind = STEP_AND + below(2)}};
 	Metric metric = key.shape.element == ELEMENT_HASH ? METRIC_HAMMING : METRIC_COSINE + below(4);
 	static uint64_t probes[MOST_PROBES * MOST_DIMS];
-	SearchedCache cache = {.key = key, .stamp = 1};
+	SearchedCache cache = {key, 1, {seen->tags[0]}};
 	SearchMessage search = {.head = {.want = 1 + below(20),
 	                                 .max_distance = 1.5,
 	                                 .metric = metric,
 	                                 .probe_count = 1 + below(MOST_PROBES),
-	                                 .cache_count = 1},
+	                                 .cache_count = 1,
+	                                 .step_count = seen->tags[0] ? 3 : 0,
+	                                 .member_count = 4},
+	                        .steps = steps,
+	                        .members = members,
 	                        .caches = &cache,
 	                        .probes = probes};
 
@@ -78,7 +86,8 @@ write_patch(char *body, CacheKey key, const CacheState *seen)
 	*patch =
 		(PatchRequest){key, seen->stamp, seen->stamp + 1, {0}, carried[below(4)], end, below(3), 0};
 	memcpy(patch->tags, seen->tags, sizeof patch->tags);
-	return end + (patch->next_operation ? write_query(body + end, patch->next_operation, key) : 0);
+	return end +
+	       (patch->next_operation ? write_query(body + end, patch->next_operation, key, seen) : 0);
 }
 
 static size_t
@@ -100,7 +109,7 @@ static size_t
 write_request(char *body, Operation operation, CacheKey key, const CacheState *seen)
 {
 	if (is_query(operation))
-		return write_query(body, operation, key);
+		return write_query(body, operation, key, seen);
 	if (operation == OP_PATCH || operation == OP_SWEEP)
 		return (operation == OP_PATCH ? write_patch : write_sweep)(body, key, seen);
 	*(CacheFilter *) body = (CacheFilter){.database = 1, .table = below(60)};

@@ -24,7 +24,7 @@ load(Channel *channel, const Table *table, Kind kind)
 	void *values = allocate_zeroed(MIN(chunk, table->rows), value_bytes(shape));
 	double seconds = 0;
 
-	CHECK(rig_lease(channel, table->key, 1, table->rows) == STATUS_SUCCESS);
+	CHECK(rig_begin_sweep(channel, table->key, 1, table->rows) == STATUS_SUCCESS);
 	for (size_t first = 0; first < table->rows; first += chunk)
 	{
 		size_t count = MIN(chunk, table->rows - first);
@@ -33,7 +33,7 @@ load(Channel *channel, const Table *table, Kind kind)
 		CHECK(rig_put(channel, shape, first, values, count) == STATUS_SUCCESS);
 		seconds += seconds_now();
 	}
-	CHECK(rig_commit(channel, 1, table->rows) == STATUS_SUCCESS);
+	CHECK(rig_end_sweep(channel, 1, table->rows) == STATUS_SUCCESS);
 	free(values);
 
 	CacheInfo info = rig_cache(channel, table->key.table);
@@ -53,7 +53,7 @@ time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, u
 
 	/* The last row must find itself. */
 	message.probes = values;
-	ask_message(channel, &message);
+	rig_ask_message(channel, &message);
 
 	RigAnswer answer = rig_answer(channel);
 
@@ -74,7 +74,7 @@ time_loose_batch(Channel *channel, const Table *table, Kind kind, uint32_t probe
 	size_t replies = 0;
 
 	message.probes = values;
-	ask_message(channel, &message);
+	rig_ask_message(channel, &message);
 	message.head.max_distance = rig_answer(channel).answers[0].rest_bound;
 	message.head.want = WANT_ALL;
 
@@ -84,7 +84,7 @@ time_loose_batch(Channel *channel, const Table *table, Kind kind, uint32_t probe
 	{
 		message.probes = values + done * value_bytes(table->key.shape);
 		message.head.probe_count = probes - done;
-		ask_message(channel, &message);
+		rig_ask_message(channel, &message);
 
 		RigAnswer answer = rig_answer(channel);
 

@@ -78,7 +78,7 @@ time_search(Channel *channel, Kind kind, float lean, SearchMessage message, Timi
 
 	double started = seconds_now();
 
-	ask_message(channel, &message);
+	rig_ask_message(channel, &message);
 
 	RigAnswer answer = rig_answer(channel);
 	double seconds = seconds_now() - started;

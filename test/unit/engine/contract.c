@@ -23,22 +23,14 @@ reference_distance(const Table *table, Metric metric, const void *probe, size_t 
 	return face_distance(metric, probe, value, table->key.shape.dims);
 }
 
-SearchRequest
+RigSearch
 request_for(const Table *table, Metric metric, uint32_t probes, uint64_t want, double max_distance)
 {
-	return (SearchRequest){table->key, table->stamp, want, max_distance, metric, probes};
-}
-
-void
-ask_message(Channel *channel, const SearchMessage *message)
-{
-	char *body = channel_reserve(channel, search_message_write(message, NULL));
-
-	rig_send(channel, OP_SEARCH, NULL, search_message_write(message, body));
+	return (RigSearch){table->key, table->stamp, want, max_distance, metric, probes};
 }
 
 static void
-check_probe(const Table *table, SearchRequest request, const void *probe, ProbeAnswer answer,
+check_probe(const Table *table, RigSearch request, const void *probe, ProbeAnswer answer,
             const Candidate *candidates)
 {
 	bool *listed = allocate_zeroed(table->rows, sizeof(bool));
@@ -63,7 +55,7 @@ check_probe(const Table *table, SearchRequest request, const void *probe, ProbeA
 }
 
 size_t
-check_answer(const Table *table, SearchRequest request, const void *probes, RigAnswer answer)
+check_answer(const Table *table, RigSearch request, const void *probes, RigAnswer answer)
 {
 	size_t candidates = 0;
 
@@ -81,7 +73,7 @@ check_answer(const Table *table, SearchRequest request, const void *probes, RigA
 }
 
 size_t
-check_search(Channel *channel, const Table *table, SearchRequest request, const void *probes)
+check_search(Channel *channel, const Table *table, RigSearch request, const void *probes)
 {
 	size_t candidates = 0;
 

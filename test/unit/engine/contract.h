@@ -14,16 +14,13 @@ typedef struct Table
 
 extern double reference_distance(const Table *table, Metric metric, const void *probe, size_t row);
 
-extern SearchRequest request_for(const Table *table, Metric metric, uint32_t probes, uint64_t want,
-                                 double max_distance);
-
-/* Sends it, for rig_answer(). */
-extern void ask_message(Channel *channel, const SearchMessage *message);
+extern RigSearch request_for(const Table *table, Metric metric, uint32_t probes, uint64_t want,
+                             double max_distance);
 
 /* These return the number of candidates. */
-extern size_t check_answer(const Table *table, SearchRequest request, const void *probes,
+extern size_t check_answer(const Table *table, RigSearch request, const void *probes,
                            RigAnswer answer);
-extern size_t check_search(Channel *channel, const Table *table, SearchRequest request,
+extern size_t check_search(Channel *channel, const Table *table, RigSearch request,
                            const void *probes);
 extern size_t check_pairs(Channel *channel, const Table *table, Metric metric, double max_distance);
 

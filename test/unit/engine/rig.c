@@ -252,7 +252,7 @@ rig_load(Channel *channel, CacheKey key, uint64_t stamp, const void *values, siz
 }
 
 Status
-rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows)
+rig_begin_sweep(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows)
 {
 	rig.sweep = rig_sweep_request(key, stamp, table_rows);
 
@@ -277,7 +277,7 @@ rig_put(Channel *channel, Shape shape, size_t first, const void *values, size_t 
 }
 
 Status
-rig_commit(Channel *channel, uint64_t stamp, size_t table_rows)
+rig_end_sweep(Channel *channel, uint64_t stamp, size_t table_rows)
 {
 	SweepRequest rest = rig.sweep;
 
@@ -297,14 +297,21 @@ rig_commit(Channel *channel, uint64_t stamp, size_t table_rows)
 }
 
 void
-rig_ask(Channel *channel, SearchRequest request, const void *probes)
+rig_ask_message(Channel *channel, const SearchMessage *message)
 {
-	size_t bytes = request.probes * value_bytes(request.key.shape);
-	SearchRequest *body = channel_reserve(channel, sizeof request + bytes);
+	char *body = channel_reserve(channel, search_message_write(message, NULL));
 
-	*body = request;
-	memcpy(body + 1, probes, bytes);
-	rig_send(channel, OP_SEARCH, NULL, sizeof request + bytes);
+	rig_send(channel, OP_SEARCH, NULL, search_message_write(message, body));
+}
+
+void
+rig_ask(Channel *channel, RigSearch request, const void *probes)
+{
+	SearchedCache cache = {.key = request.key, .stamp = request.stamp};
+	SearchHead head = {request.want, request.max_distance, request.metric, request.probes,
+	                   .cache_count = 1};
+
+	rig_ask_message(channel, &(SearchMessage){.head = head, .caches = &cache, .probes = probes});
 }
 
 RigAnswer
@@ -317,12 +324,13 @@ rig_answer(Channel *channel)
 		answer.reply = *(SearchReply *) channel->buffer;
 		answer.answers = (ProbeAnswer *) (channel->buffer + sizeof(SearchReply));
 		answer.candidates = (const Candidate *) (answer.answers + answer.reply.answered);
+		answer.status = answer.reply.stale > 0 ? STATUS_STALE : STATUS_SUCCESS;
 	}
 	return answer;
 }
 
 RigAnswer
-rig_search(Channel *channel, SearchRequest request, const void *probes)
+rig_search(Channel *channel, RigSearch request, const void *probes)
 {
 	rig_ask(channel, request, probes);
 	return rig_answer(channel);

@@ -74,12 +74,23 @@ extern Status rig_load_tagged(Channel *channel, CacheKey key, uint64_t stamp, co
                               size_t rows, RigTags tags);
 
 /* A sweep in three steps, for rows that are not in memory at once. Blocks not put stay. */
-extern Status rig_lease(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows);
+extern Status rig_begin_sweep(Channel *channel, CacheKey key, uint64_t stamp, size_t table_rows);
 extern Status rig_put(Channel *channel, Shape shape, size_t first, const void *values,
                       size_t count);
-extern Status rig_commit(Channel *channel, uint64_t stamp, size_t table_rows);
+extern Status rig_end_sweep(Channel *channel, uint64_t stamp, size_t table_rows);
 
-/* Points into the channel's buffer. */
+/* A search of one whole cache. */
+typedef struct RigSearch
+{
+	CacheKey key;
+	uint64_t stamp;
+	uint64_t want;
+	double max_distance;
+	uint32_t metric;
+	uint32_t probes;
+} RigSearch;
+
+/* Points into the channel's buffer. A reply that names stale caches counts as STATUS_STALE. */
 typedef struct RigAnswer
 {
 	Status status;
@@ -88,9 +99,10 @@ typedef struct RigAnswer
 	const Candidate *candidates;
 } RigAnswer;
 
-extern void rig_ask(Channel *channel, SearchRequest request, const void *probes);
+extern void rig_ask_message(Channel *channel, const SearchMessage *message);
+extern void rig_ask(Channel *channel, RigSearch request, const void *probes);
 extern RigAnswer rig_answer(Channel *channel);
-extern RigAnswer rig_search(Channel *channel, SearchRequest request, const void *probes);
+extern RigAnswer rig_search(Channel *channel, RigSearch request, const void *probes);
 
 /* All zero if there is no cache of that table. */
 extern CacheInfo rig_cache(Channel *channel, uint32_t table);
