@@ -153,7 +153,7 @@ rig_write_put(Channel *channel, size_t at, Shape shape, RigRows rows)
 		((uint16_t *) (body + offsets_at))[i] = (uint16_t) ROW_ID(i);
 	if (count > 0)
 		memcpy(body + at + sizeof(PutRequest), rows.values, bytes);
-	if (count > 0 && tag_count > 0)
+	if (count > 0 && rows.tags.values && rows.tags.nulls)
 	{
 		memcpy(body + tags_at, rows.tags.values, nulls_at - tags_at);
 		memcpy(body + nulls_at, rows.tags.nulls, count);
