@@ -31,7 +31,7 @@ SELECT v + v AS sum, v - v AS difference, v * 2 AS twice, 0.5 * v AS half, v / 4
 SELECT '[3e38]'::facevec + '[3e38]';
 SELECT '[1]'::facevec + '[1,2]';
 SELECT '[1]'::facevec / 0;
-SELECT '[1]'::facevec * 'NaN';
+SELECT '[1]'::facevec * 'NaN'::float8;
 -- Casts
 SELECT v::real[], v::float8[] AS float8, v::jsonb AS jsonb FROM CAST('[0.1,1e10]' AS facevec) AS v;
 SELECT '{{1,2}}'::int2[]::facevec, '{3}'::int8[]::facevec, '{0.1,1e-60}'::numeric[]::facevec;

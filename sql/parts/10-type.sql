@@ -17,7 +17,7 @@ CREATE FUNCTION facevec_typmod_out(integer) RETURNS cstring
 CREATE FUNCTION facevec_typanalyze(internal) RETURNS boolean
     AS 'MODULE_PATHNAME' LANGUAGE c STRICT PARALLEL SAFE;
 
--- Preferred in a category shared only with facehash, so an untyped probe resolves to facevec.
+-- Preferred in a category that only this extension uses, so an untyped probe resolves to facevec.
 -- Storage "main" keeps a vector in its row for as long as the row fits in a page.
 CREATE TYPE facevec (
     INPUT = facevec_in, OUTPUT = facevec_out, RECEIVE = facevec_recv, SEND = facevec_send,

@@ -8,3 +8,6 @@ CREATE FUNCTION facevec_guard_all_statistics() RETURNS void AS 'MODULE_PATHNAME'
 SELECT facevec_guard_all_statistics();
 DROP FUNCTION facevec_guard_all_statistics();
 
+-- For 98-overloads.sql.
+CREATE TABLE facevec_update.functions_of_1_0 AS SELECT oid FROM pg_catalog.pg_proc;
+

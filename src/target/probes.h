@@ -12,8 +12,8 @@ typedef struct Probes
 } Probes;
 
 /*
- * Reads one probe, or with `many` an array of them, of any type that users pass: facevec, facehash,
- * vector, an array of numbers, or text. Sets the scan's dimensions, and refuses a probe that has
+ * Reads one probe, or with `many` an array of them, of any type that users pass: see type/convert.h
+ * and common/text/batch.h. Sets the scan's dimensions, and refuses a probe that has
  * no distance under the metric.
  */
 extern Probes read_probes(ScanSpec *spec, Metric metric, Datum datum, Oid type, bool many);

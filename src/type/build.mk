@@ -4,4 +4,4 @@ $(patsubst %.c,%.o,$(wildcard src/type/*.c src/common/text/*.c) src/common/dista
 UNIT_TESTS += $(BUILD)/bin/test_distance $(BUILD)/bin/test_parse
 $(BUILD)/bin/test_distance: $(call objects,test/unit/test_distance.c src/common/distance.c)
 $(BUILD)/bin/test_parse: $(call objects,test/unit/test_parse.c \
-                                        $(patsubst %,src/common/text/%.c,parse number spelling))
+                                        $(patsubst %,src/common/text/%.c,parse number spelling batch))

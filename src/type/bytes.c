@@ -1,13 +1,12 @@
 /* face_from_bytes: the memory of an array, as NumPy's tobytes() gives it. */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "utils/builtins.h"
 
 #include "compat.h"
 #include "privacy.h"
 #include "type/facevec.h"
+#include "type/half.h"
 
 typedef struct Dtype
 {
@@ -39,16 +38,7 @@ decode_float64(uint64 bits)
 static float
 decode_float16(uint64 bits)
 {
-	int exponent = (int) (bits >> 10 & 31), fraction = (int) (bits & 1023);
-	float magnitude;
-
-	if (exponent == 31)
-		magnitude = fraction ? NAN : INFINITY;
-	else if (exponent == 0)
-		magnitude = ldexpf((float) fraction, -24);
-	else
-		magnitude = ldexpf((float) (1024 + fraction), exponent - 25);
-	return bits >> 15 ? -magnitude : magnitude;
+	return half_to_float((uint16) bits);
 }
 
 static float
@@ -78,7 +68,7 @@ static const Dtype dtypes[] = {
 static const Dtype *
 find_dtype(const char *name)
 {
-	const char *bare = name + (*name && strchr("<>|", *name));
+	const char *bare = name + (*name && strchr("<>|=", *name));
 
 	for (size_t i = 0; i < lengthof(dtypes); i++)
 		if (pg_strcasecmp(bare, dtypes[i].name) == 0 || strcmp(bare, dtypes[i].code) == 0)
@@ -89,7 +79,10 @@ find_dtype(const char *name)
 			"The dtypes are float32, float64, float16, bfloat16, int8 and uint8. Put \">\" first for big-endian bytes."));
 }
 
-/* A file's header would decode to plausible numbers. */
+/*
+ * A file's header would decode to plausible numbers. A pickle starts with 0x80 and its protocol, at
+ * most 5, soon names the module of its class, and ends with a full stop.
+ */
 static void
 check_no_header(const uint8 *bytes, size_t size)
 {

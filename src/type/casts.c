@@ -191,19 +191,24 @@ print_jsonb(Jsonb *json)
 }
 
 /* Through text, so a batch of one, quoted numbers and a vector in a string are read too. */
+Facevec *
+facevec_from_json(Datum jsonb)
+{
+	Jsonb *json = DatumGetJsonbP(jsonb);
+	JsonbValue scalar;
+
+	check_jsonb_size(VARSIZE(json));
+	if (JsonbExtractScalar(&json->root, &scalar) && scalar.type == jbvString)
+		return facevec_from_text(pnstrdup(scalar.val.string.val, scalar.val.string.len));
+	return facevec_from_text(print_jsonb(json));
+}
+
 SQL_FUNCTION(facevec_from_jsonb)
 {
 	Jsonb *json = PG_GETARG_JSONB_P(0);
 	JsonbValue scalar;
 
-	check_jsonb_size(VARSIZE(json));
-	if (JB_ROOT_IS_SCALAR(json) && JsonbExtractScalar(&json->root, &scalar))
-	{
-		if (scalar.type == jbvNull)
-			PG_RETURN_NULL();
-		if (scalar.type == jbvString)
-			PG_RETURN_POINTER(
-				facevec_from_text(pnstrdup(scalar.val.string.val, scalar.val.string.len)));
-	}
-	PG_RETURN_POINTER(facevec_from_text(print_jsonb(json)));
+	if (JsonbExtractScalar(&json->root, &scalar) && scalar.type == jbvNull)
+		PG_RETURN_NULL();
+	PG_RETURN_POINTER(facevec_from_json(JsonbPGetDatum(json)));
 }

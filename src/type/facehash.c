@@ -2,6 +2,7 @@
 #include "postgres.h"
 
 #include "port/pg_bswap.h"
+#include "utils/numeric.h"
 #include "utils/varbit.h"
 
 #include "compat.h"
@@ -37,7 +38,7 @@ SQL_FUNCTION(facehash_in)
 		        only_digits
 		            ? errdetail("A hash has %d hexadecimal digits, not %zu.", HASH_DIGITS, digits)
 		            : errdetail("The input holds a character that is not a hexadecimal digit."),
-		        errhint("Cast a decimal number through bigint, and bits through bit(64)."));
+		        errhint("Cast a decimal number through numeric, and bits through bit(64)."));
 	PG_RETURN_FACEHASH(strtoull(text, NULL, 16));
 }
 
@@ -46,16 +47,61 @@ SQL_FUNCTION(facehash_out)
 	PG_RETURN_CSTRING(psprintf("%016llx", (unsigned long long) PG_GETARG_FACEHASH(0)));
 }
 
-SQL_FUNCTION(facehash_from_bit)
+Facehash
+facehash_from_text(const char *text)
 {
-	VarBit *bits = PG_GETARG_VARBIT_P(0);
+	return DatumGetFacehash(DirectFunctionCall1(facehash_in, CStringGetDatum(text)));
+}
+
+/* Languages differ in whether they print 64 bits with a sign, so both ranges are taken. */
+Facehash
+facehash_from_numeric(Datum number)
+{
+	const char *text = numeric_normalize(DatumGetNumeric(number));
+	char *end;
+
+	errno = 0;
+
+	Facehash hash = *text == '-' ? (Facehash) strtoll(text, &end, 10) : strtoull(text, &end, 10);
+
+	if (errno != 0 || *end != '\0')
+		ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+		        errmsg("value out of range for type facehash"),
+		        errdetail("A hash is a whole number from -2^63 to 2^64 - 1."));
+	return hash;
+}
+
+static Facehash
+from_big_endian(const void *bytes, size_t bits)
+{
 	Facehash big_endian;
 
-	if (VARBITLEN(bits) != HASH_BITS)
-		ereport(ERROR, (errcode(ERRCODE_STRING_DATA_LENGTH_MISMATCH),
-		                errmsg("a facehash has %d bits, not %d", HASH_BITS, VARBITLEN(bits))));
-	memcpy(&big_endian, VARBITS(bits), sizeof big_endian);
-	PG_RETURN_FACEHASH(pg_ntoh64(big_endian));
+	if (bits != HASH_BITS)
+		ereport(ERROR, errcode(ERRCODE_STRING_DATA_LENGTH_MISMATCH),
+		        errmsg("a facehash has %d bits, not %zu", HASH_BITS, bits));
+	memcpy(&big_endian, bytes, sizeof big_endian);
+	return pg_ntoh64(big_endian);
+}
+
+Facehash
+facehash_from_bytes(Datum bytes)
+{
+	bytea *value = DatumGetByteaPP(bytes);
+
+	return from_big_endian(VARDATA_ANY(value), (size_t) VARSIZE_ANY_EXHDR(value) * BITS_PER_BYTE);
+}
+
+Facehash
+facehash_from_bits(Datum bits)
+{
+	VarBit *value = DatumGetVarBitP(bits);
+
+	return from_big_endian(VARBITS(value), VARBITLEN(value));
+}
+
+SQL_FUNCTION(facehash_from_bit)
+{
+	PG_RETURN_FACEHASH(facehash_from_bits(PG_GETARG_DATUM(0)));
 }
 
 SQL_FUNCTION(facehash_to_bit)

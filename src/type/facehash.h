@@ -12,6 +12,12 @@ typedef uint64 Facehash;
 #define PG_GETARG_FACEHASH(n) DatumGetFacehash(PG_GETARG_DATUM(n))
 #define PG_RETURN_FACEHASH(hash) return FacehashGetDatum(hash)
 
+/* These raise the errors of text input and of the casts. */
+extern Facehash facehash_from_text(const char *text);
+extern Facehash facehash_from_numeric(Datum number);
+extern Facehash facehash_from_bytes(Datum bytes);
+extern Facehash facehash_from_bits(Datum bits);
+
 static inline int
 hamming_distance(Facehash a, Facehash b)
 {

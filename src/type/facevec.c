@@ -68,15 +68,23 @@ check_typmod(int32 typmod, int dims, struct Node *soft_errors)
 	return true;
 }
 
-void
-check_finite(const Facevec *vector)
+bool
+all_finite(const float *values, int dims)
 {
 	int faults = 0;
 
 	/* No early exit, so that the compiler vectorizes it. */
+	for (int i = 0; i < dims; i++)
+		faults |= !(fabsf(values[i]) <= FLT_MAX);
+	return !faults;
+}
+
+void
+check_finite(const Facevec *vector)
+{
+	if (all_finite(vector->values, vector->dims))
+		return;
 	for (int i = 0; i < vector->dims; i++)
-		faults |= !(fabsf(vector->values[i]) <= FLT_MAX);
-	for (int i = 0; faults && i < vector->dims; i++)
 		if (!isfinite(vector->values[i]))
 			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 			        isnan(vector->values[i]) ? errmsg("NaN not allowed in facevec")

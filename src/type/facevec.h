@@ -26,6 +26,7 @@ extern PGDLLEXPORT Datum facevec_out(PG_FUNCTION_ARGS);
 
 /* Reads any spelling that text input takes, with its errors. */
 extern Facevec *facevec_from_text(const char *text);
+extern Facevec *facevec_from_json(Datum jsonb);
 
 /* Converts an array of real, float8, integer or numeric as the casts do, with their errors. */
 extern Facevec *facevec_from_array(Datum array);
@@ -37,6 +38,8 @@ extern void check_same_dims(int a, int b);
 extern void check_dims(int64 dims);
 extern bool check_typmod(int32 typmod, int dims, struct Node *soft_errors);
 extern void check_finite(const Facevec *vector);
+
+extern bool all_finite(const float *values, int dims);
 
 /* Rounds the result of arithmetic, and raises an error if it is too large. */
 extern float result_to_float(double value);

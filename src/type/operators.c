@@ -7,13 +7,12 @@
 
 #include "common/distance.h"
 #include "privacy.h"
+#include "type/convert.h"
 #include "type/facevec.h"
 
 static Datum
-return_distance(FunctionCallInfo fcinfo, Metric metric, const Facevec *a)
+return_distance(FunctionCallInfo fcinfo, Metric metric, const Facevec *a, const Facevec *b)
 {
-	Facevec *b = PG_GETARG_FACEVEC(1);
-
 	check_same_dims(a->dims, b->dims);
 
 	double distance = face_distance(metric, a->values, b->values, a->dims);
@@ -24,19 +23,39 @@ return_distance(FunctionCallInfo fcinfo, Metric metric, const Facevec *a)
 	PG_RETURN_FLOAT8(distance);
 }
 
-#define DISTANCE_FUNCTION(name, metric, read_left)                                                 \
-	SQL_FUNCTION(name)                                                                             \
+/* Between two vectors, an array and a vector, and any two probes. */
+#define DISTANCE_FUNCTIONS(name, metric)                                                           \
+	SQL_FUNCTION(facevec_##name)                                                                   \
 	{                                                                                              \
-		return return_distance(fcinfo, metric, read_left(PG_GETARG_DATUM(0)));                     \
+		return return_distance(fcinfo, metric, PG_GETARG_FACEVEC(0), PG_GETARG_FACEVEC(1));        \
+	}                                                                                              \
+	SQL_FUNCTION(facevec_array_##name)                                                             \
+	{                                                                                              \
+		return return_distance(fcinfo, metric, facevec_from_array(PG_GETARG_DATUM(0)),             \
+		                       PG_GETARG_FACEVEC(1));                                              \
+	}                                                                                              \
+	SQL_FUNCTION(facevec_any_##name)                                                               \
+	{                                                                                              \
+		return return_distance(fcinfo, metric, argument_as_facevec(fcinfo, 0),                     \
+		                       argument_as_facevec(fcinfo, 1));                                    \
 	}
 
-DISTANCE_FUNCTION(facevec_cosine_distance, METRIC_COSINE, DatumGetFacevec)
-DISTANCE_FUNCTION(facevec_l2_distance, METRIC_L2, DatumGetFacevec)
-DISTANCE_FUNCTION(facevec_negative_inner_product, METRIC_IP, DatumGetFacevec)
-DISTANCE_FUNCTION(facevec_array_cosine_distance, METRIC_COSINE, facevec_from_array)
-DISTANCE_FUNCTION(facevec_array_l2_distance, METRIC_L2, facevec_from_array)
-DISTANCE_FUNCTION(facevec_array_negative_inner_product, METRIC_IP, facevec_from_array)
-DISTANCE_FUNCTION(face_score, METRIC_SCORE, DatumGetFacevec)
+DISTANCE_FUNCTIONS(cosine_distance, METRIC_COSINE)
+DISTANCE_FUNCTIONS(l2_distance, METRIC_L2)
+DISTANCE_FUNCTIONS(negative_inner_product, METRIC_IP)
+
+SQL_FUNCTION(face_score)
+{
+	return return_distance(fcinfo, METRIC_SCORE, PG_GETARG_FACEVEC(0), PG_GETARG_FACEVEC(1));
+}
+
+SQL_FUNCTION(facevec_inner_product)
+{
+	Facevec *a = PG_GETARG_FACEVEC(0), *b = PG_GETARG_FACEVEC(1);
+
+	check_same_dims(a->dims, b->dims);
+	PG_RETURN_FLOAT8(face_dot(a->values, b->values, a->dims));
+}
 
 SQL_FUNCTION(face_similarity)
 {
@@ -102,6 +121,36 @@ SQL_FUNCTION(facevec_multiply_commuted)
 SQL_FUNCTION(facevec_divide)
 {
 	PG_RETURN_POINTER(scaled(PG_GETARG_FACEVEC(0), 1, PG_GETARG_FLOAT8(1)));
+}
+
+/* The parser takes the untyped 2 of v * '2' or v * $1 for a vector, so one value scales the other.
+ */
+SQL_FUNCTION(facevec_multiply_elements)
+{
+	Facevec *a = PG_GETARG_FACEVEC(0), *b = PG_GETARG_FACEVEC(1);
+
+	if (a->dims == 1 || b->dims == 1)
+		PG_RETURN_POINTER(b->dims == 1 ? scaled(a, b->values[0], 1) : scaled(b, a->values[0], 1));
+	check_same_dims(a->dims, b->dims);
+
+	Facevec *result = facevec_new(a->dims);
+
+	for (int i = 0; i < a->dims; i++)
+		result->values[i] = result_to_float((double) a->values[i] * b->values[i]);
+	PG_RETURN_POINTER(result);
+}
+
+SQL_FUNCTION(facevec_concatenate)
+{
+	Facevec *a = PG_GETARG_FACEVEC(0), *b = PG_GETARG_FACEVEC(1);
+
+	check_dims(a->dims + b->dims);
+
+	Facevec *result = facevec_new(a->dims + b->dims);
+
+	memcpy(result->values, a->values, a->dims * sizeof(float));
+	memcpy(result->values + a->dims, b->values, b->dims * sizeof(float));
+	PG_RETURN_POINTER(result);
 }
 
 static Facevec *

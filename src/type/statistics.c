@@ -332,7 +332,7 @@ note_change(ObjectAccessType access, Oid catalog, Oid object, int column, void *
 {
 	if (next_hook)
 		next_hook(access, catalog, object, column, argument);
-	if (access != OAT_POST_CREATE && access != OAT_POST_ALTER)
+	if ((access != OAT_POST_CREATE && access != OAT_POST_ALTER) || object < FirstNormalObjectId)
 		return;
 
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);

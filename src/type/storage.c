@@ -1,7 +1,5 @@
 #include "postgres.h"
 
-#include <math.h>
-
 #include "access/detoast.h"
 #include "access/htup_details.h"
 #include "catalog/pg_type.h"
@@ -10,11 +8,12 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "common/distance.h"
 #include "compat.h"
 #include "type/facehash.h"
-#include "type/storage.h"
-#include "common/distance.h"
 #include "type/facevec.h"
+#include "type/half.h"
+#include "type/storage.h"
 
 /* A value with a short header is not aligned, so its fields are copied out. */
 static const void *
@@ -27,26 +26,35 @@ read_vector(const struct varlena *stored, int dims, float *scratch)
 	return VARATT_IS_SHORT(stored) ? memcpy(scratch, values, dims * sizeof(float)) : values;
 }
 
-/* Branch-free, so that the compiler can use vector instructions. */
-static bool
-all_finite(const float *values, int dims)
+/* pgvector's halfvec has the header of a vector, and then finite halves. */
+static const void *
+read_halves(const struct varlena *stored, int dims, float *scratch)
 {
-	const uint32 exponent = 0x7f800000;
-	uint32 overflow = 0;
-	int i = 0;
+	const size_t header = offsetof(Facevec, values) - VARHDRSZ;
+	const char *halves = VARDATA_ANY(stored) + header;
 
-	for (; i + 2 <= dims; i += 2)
+	if (VARSIZE_ANY_EXHDR(stored) != header + dims * sizeof(uint16))
+		return NULL;
+	for (int i = 0; i < dims; i++)
 	{
-		const uint64 both = UINT64CONST(0x100000001);
-		uint64 pair;
+		uint16 half;
 
-		memcpy(&pair, values + i, sizeof pair);
-		pair = (pair & exponent * both) + 0x00800000 * both;
-		overflow |= (uint32) (pair | pair >> 32);
+		memcpy(&half, halves + i * sizeof half, sizeof half);
+		scratch[i] = half_to_float(half);
 	}
-	return !(overflow >> 31) && (i == dims || isfinite(values[i]));
+	return scratch;
 }
 
+/* The elements need not be aligned. */
+#define CONVERT_ELEMENTS(type)                                                                     \
+	for (int i = 0; i < dims; i++)                                                                 \
+	{                                                                                              \
+		type value;                                                                                \
+		memcpy(&value, values + i * sizeof value, sizeof value);                                   \
+		scratch[i] = (float) value;                                                                \
+	}
+
+/* The width tells the element type: smallint, real or float8. */
 static inline const void *
 read_array(const struct varlena *stored, int dims, size_t width, float *scratch)
 {
@@ -63,13 +71,9 @@ read_array(const struct varlena *stored, int dims, size_t width, float *scratch)
 	const float *result = scratch;
 
 	if (width == sizeof(double))
-		for (int i = 0; i < dims; i++)
-		{
-			double value;
-
-			memcpy(&value, values + i * sizeof value, sizeof value);
-			scratch[i] = (float) value;
-		}
+		CONVERT_ELEMENTS(double)
+	else if (width == sizeof(int16))
+		CONVERT_ELEMENTS(int16)
 	else if (VARATT_IS_SHORT(stored))
 		memcpy(scratch, values, dims * sizeof(float));
 	else
@@ -87,6 +91,25 @@ static const void *
 read_doubles(const struct varlena *stored, int dims, float *scratch)
 {
 	return read_array(stored, dims, sizeof(double), scratch);
+}
+
+static const void *
+read_smallints(const struct varlena *stored, int dims, float *scratch)
+{
+	return read_array(stored, dims, sizeof(int16), scratch);
+}
+
+static Facevec *
+convert_halves(Datum datum)
+{
+	struct varlena *stored = PG_DETOAST_DATUM(datum);
+	Facevec *vector = facevec_new(((const Facevec *) stored)->dims);
+
+	if (!read_halves(stored, vector->dims, vector->values))
+		elog(ERROR, "halfvec has an unknown layout");
+	if ((Pointer) stored != DatumGetPointer(datum))
+		pfree(stored);
+	return vector;
 }
 
 static Facevec *
@@ -107,16 +130,23 @@ always_hamming(int32 typmod)
 	return METRIC_HAMMING;
 }
 
-/* An array beside a vector column is more likely a bounding box than a second embedding. */
+/*
+ * An array beside a vector column is more likely a bounding box than a second embedding, and all
+ * the more an array of smallint. A halfvec beside an array may be the embedding or a coarse copy.
+ */
 static const Storage storages[] = {
-	{"facevec", InvalidOid, ELEMENT_FLOAT, 3, "", typmod_dims, typmod_metric, read_vector,
+	{"facevec", InvalidOid, ELEMENT_FLOAT, 4, "", typmod_dims, typmod_metric, read_vector,
      copy_vector},
-	{"vector", InvalidOid, ELEMENT_FLOAT, 3, "::real[]", pgvector_dims, NULL, read_vector,
+	{"vector", InvalidOid, ELEMENT_FLOAT, 4, "::real[]", pgvector_dims, NULL, read_vector,
      copy_vector},
-	{"real[]", FLOAT4ARRAYOID, ELEMENT_FLOAT, 2, "", NULL, NULL, read_reals, facevec_from_array},
-	{"float8[]", FLOAT8ARRAYOID, ELEMENT_FLOAT, 2, "", NULL, NULL, read_doubles,
+	{"halfvec", InvalidOid, ELEMENT_FLOAT, 3, "::real[]", pgvector_dims, NULL, read_halves,
+     convert_halves},
+	{"real[]", FLOAT4ARRAYOID, ELEMENT_FLOAT, 3, "", NULL, NULL, read_reals, facevec_from_array},
+	{"float8[]", FLOAT8ARRAYOID, ELEMENT_FLOAT, 3, "", NULL, NULL, read_doubles,
      facevec_from_array},
-	{"facehash", InvalidOid, ELEMENT_HASH, 1, "", NULL, always_hamming, NULL, NULL},
+	{"smallint[]", INT2ARRAYOID, ELEMENT_FLOAT, 1, "", NULL, NULL, read_smallints,
+     facevec_from_array},
+	{"facehash", InvalidOid, ELEMENT_HASH, 2, "", NULL, always_hamming, NULL, NULL},
 };
 
 /* The name is proof enough: only a superuser can make a base type that is not an array. */

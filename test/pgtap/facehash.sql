@@ -1,4 +1,4 @@
-SELECT plan(20);
+SELECT plan(29);
 
 SELECT is('003C7e7eff7e3c3c'::facehash::text, '003c7e7eff7e3c3c', 'output is 16 lower-case digits');
 SELECT is(E' 003c7e7eff7e3c3c\r\n'::facehash, '003c7e7eff7e3c3c', 'blanks are ignored');
@@ -14,6 +14,13 @@ SELECT is('ffffffffffffffff'::facehash::bigint, -1::bigint, 'bigint has the same
 SELECT is('8000000000000001'::facehash::bit(64), x'8000000000000001', 'to bits');
 SELECT is(x'c038073b2f6654ef'::facehash, 'c038073b2f6654ef', 'from bits');
 SELECT throws_ok($$SELECT b'101'::facehash$$, '22026', 'a facehash has 64 bits, not 3');
+SELECT is(18446744073709551615::facehash, 'ffffffffffffffff', 'from an unsigned number');
+SELECT is((-9223372036854775808.0)::facehash, '8000000000000000', 'from a signed number');
+SELECT throws_ok(format('SELECT %L::numeric::facehash', input), '22003', NULL, 'refuses ' || input)
+  FROM unnest(ARRAY['18446744073709551616', '-9223372036854775809', '1.5', 'NaN']) input;
+SELECT is('\xc038073b2f6654ef'::bytea::facehash::bytea, '\xc038073b2f6654ef', 'to and from bytes');
+SELECT throws_ok($$SELECT '\x01'::bytea::facehash$$, '22026', 'a facehash has 64 bits, not 8');
+SELECT is('ffffffffffffffff'::facehash <-> 0::bigint, 64::float8, 'a number is a probe');
 SELECT is(facehash_send('c038073b2f6654ef'), '\xc038073b2f6654ef', 'binary form is big-endian');
 
 CREATE TABLE hashes AS

@@ -1,4 +1,4 @@
-SELECT plan(11);
+SELECT plan(17);
 
 SELECT is('[10000,10000]'::facevec <-> '[10001,10001]', sqrt(2::float8), 'an offset costs no digits');
 SELECT is('[3e38,3e38]'::facevec <=> '[1e-45,1e-45]', 0::float8, 'extreme magnitudes have a cosine');
@@ -33,7 +33,20 @@ INSERT INTO wide SELECT array_agg(sin(i)) FROM generate_series(1, 16000) AS i;
 SELECT is(max(face_dims(embedding)), 16000, '16000 dimensions can be stored') FROM wide;
 
 SELECT results_eq(
-    $$SELECT typname::text COLLATE "default" FROM pg_type WHERE typcategory = 'f' ORDER BY typispreferred$$,
-    ARRAY['facehash', 'facevec'], 'facevec is preferred in a category shared only with facehash');
+    $$SELECT typname::text COLLATE "default" FROM pg_type WHERE typcategory = 'f' AND typispreferred$$,
+    ARRAY['facevec'], 'facevec is the preferred type of its category');
+
+SELECT is('[1,2]'::facevec || '[3]', '[1,2,3]', '|| joins vectors');
+SELECT throws_ok($$SELECT array_fill(1, ARRAY[16000])::facevec || '[1]'$$, '54000', NULL,
+                 '|| keeps the limit');
+SELECT is('[1,2]'::facevec * '[3,4]', '[3,8]', '* multiplies element by element');
+SELECT is('[1,2]'::facevec * '2', '[2,4]', 'an untyped number still scales');
+SELECT throws_ok($$SELECT '[1,2]'::facevec * '[1,2,3]'$$, '22000', NULL, '* needs equal lengths');
+SELECT results_eq(
+    $$SELECT cosine_distance(v, '[4,-3]'), l2_distance(v, ARRAY[0, 0]), inner_product('[1,1]', v),
+             l2_normalize(v)::text, vector_dims(v), vector_norm(v), vector_norm('[3,4]')
+        FROM CAST('[3,4]' AS facevec) AS v$$,
+    $$VALUES (1::float8, 5::float8, 7::float8, '[0.6,0.8]', 2, 5::float8, 5::float8)$$,
+    'pgvector''s names');
 
 SELECT * FROM finish();

@@ -1,6 +1,6 @@
 /*
- * Fuzzes the text parser with spliced and damaged spellings, and checks its numbers against strtof.
- * Build it with SANITIZE=-fsanitize=address,undefined; FUZZ_ROUNDS makes the run longer.
+ * Fuzzes the text parsers with spliced and damaged spellings, and checks its numbers against
+ * strtof. Build it with SANITIZE=-fsanitize=address,undefined; FUZZ_ROUNDS makes the run longer.
  */
 #include <math.h>
 #include <stdbool.h>
@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text/batch.h"
 #include "common/text/number.h"
 #include "common/text/parse.h"
 
@@ -23,6 +24,8 @@ static const char *const spellings[] = {
 	"[0:1]={1;2}",
 	"{\"1\":2, \"0\":1e3}",
 	"[0,5, -1,05]",
+	"# a\n1,2\r\n\\N\n[3\n4]\n",
+	"array([[1 2]\n [3 4], null, '5'], dtype=f)",
 	"Parameter containing:\ntensor([[1., 2.]], device='cuda:0', shape=(1, 2))",
 	"<tf.Tensor: numpy=array([1. 2.], dtype=float32)>",
 	"Float32Array(2) [np.float32(1.0f), nan]",
@@ -46,6 +49,27 @@ damage(char *text)
 		text[at] = (char) lrand48();
 }
 
+/* Every probe lies within the text and after the one before, so the batch ends. */
+static bool
+batch_is_sound(const char *text, bool of_hashes)
+{
+	Batch batch = batch_open(text, of_hashes);
+	const char *done = text, *end = text + strlen(text);
+	BatchStatus status;
+
+	for (int places = 0; (status = batch_next(&batch)) <= BATCH_NULL; places++)
+	{
+		if (places > end - text)
+			return false;
+		if (status == BATCH_NULL)
+			continue;
+		if (batch.probe < done || batch.length > (size_t) (end - batch.probe))
+			return false;
+		done = batch.probe + batch.length;
+	}
+	return true;
+}
+
 static bool
 fuzz_vector(long *accepted)
 {
@@ -59,7 +83,7 @@ fuzz_vector(long *accepted)
 
 	char *exact = strdup(text); /* so that the sanitizer sees a read past its end */
 	ParseStatus status = parse_vector(exact, values, &count);
-	bool sound = count >= (status == PARSE_OK);
+	bool sound = count >= (status == PARSE_OK) && batch_is_sound(exact, lrand48() % 2);
 
 	free(exact);
 	for (int i = 0; i < count; i++)

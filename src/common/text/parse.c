@@ -99,8 +99,11 @@ diagnose_item(const char *at)
 	}
 }
 
-/* JSON.stringify writes a typed array as {"0":1,"1":2}, and other tools may reorder the keys. */
-static ParseStatus
+/*
+ * JSON.stringify writes a typed array as {"0":1,"1":2}, and other tools may reorder the keys. Not
+ * inlined, so that `seen` is not in each frame of the recursion.
+ */
+__attribute__((noinline)) static ParseStatus
 parse_typed_array(Parser *parser)
 {
 	bool seen[FACEVEC_MAX_DIMS] = {false};
