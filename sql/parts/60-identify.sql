@@ -1,26 +1,12 @@
--- Duplicates, clusters and enrolment
-
-CREATE FUNCTION face_pairs(
-    gallery regclass, max_distance float8, metric text DEFAULT NULL, col text DEFAULT NULL,
-    filter jsonb DEFAULT NULL, within text DEFAULT NULL, force boolean DEFAULT false)
-    RETURNS TABLE (id_a bigint, id_b bigint, key_a text, key_b text, distance float8)
-    AS 'MODULE_PATHNAME' LANGUAGE C STABLE PARALLEL RESTRICTED COST 100000;
-COMMENT ON FUNCTION face_pairs IS 'every pair of rows within a distance';
-
-CREATE FUNCTION face_cluster(
-    gallery regclass, max_distance float8, min_faces bigint DEFAULT 2, metric text DEFAULT NULL,
-    col text DEFAULT NULL, filter jsonb DEFAULT NULL, within text DEFAULT NULL,
-    force boolean DEFAULT false)
-    RETURNS TABLE (id bigint, key text, cluster bigint, core boolean)
-    AS 'MODULE_PATHNAME' LANGUAGE C STABLE PARALLEL RESTRICTED COST 100000;
-COMMENT ON FUNCTION face_cluster IS 'groups rows into people by DBSCAN';
+-- Enrolment and progress
 
 -- A set of one row, so that (face_enroll(...)).* calls it once and not once a column.
 CREATE FUNCTION face_enroll(
     candidate anyelement, max_distance float8, metric text DEFAULT NULL, col text DEFAULT NULL,
     filter jsonb DEFAULT NULL)
     RETURNS TABLE (enrolled boolean, distance float8, face anyelement)
-    AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE COST 5000 ROWS 1;
+    AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE COST 5000 ROWS 1
+    SUPPORT facevec_gallery_support;
 COMMENT ON FUNCTION face_enroll IS 'inserts a row unless its face is already in the table';
 
 CREATE FUNCTION facevec_list_progress(

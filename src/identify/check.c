@@ -1,33 +1,25 @@
 /*
- * face_check: what is wrong with a column of embeddings. It runs a query of its own, because a
- * search's scan stops at the first bad value, and those are what it is to count.
+ * face_check: what is wrong with a column of embeddings. It reads the column as an output, because
+ * reading it as a value stops at the first bad one, and those are what it is to count.
  */
 #include "postgres.h"
 
 #include <math.h>
 
 #include "common/hashfn.h"
-#include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "identify/norms.h"
-#include "identify/result.h"
-#include "target/arguments.h"
 #include "common/distance.h"
-#include "target/target.h"
+#include "identify/gallery.h"
+#include "identify/norms.h"
+#include "join/result.h"
+#include "join/scan.h"
+#include "privacy.h"
 
-enum
-{
-	ARG_GALLERY,
-	ARG_METRIC,
-	ARG_COL,
-};
-
-#define ROWS_PER_FETCH 256
+#define ARG_METRIC 1
 
 /* Two hashes of a value: 128 bits, so that unequal values do not meet by chance. */
 typedef struct Digest
@@ -36,131 +28,124 @@ typedef struct Digest
 	uint64 second;
 } Digest;
 
+static inline int
+compare_digests(const Digest *a, const Digest *b)
+{
+	return a->first != b->first ? (a->first > b->first) - (a->first < b->first)
+	                            : (a->second > b->second) - (a->second < b->second);
+}
+
 #define ST_SORT sort_digests
 #define ST_ELEMENT_TYPE Digest
-#define ST_COMPARE(a, b) memcmp(a, b, sizeof(Digest))
+#define ST_COMPARE(a, b) compare_digests(a, b)
 #define ST_CHECK_FOR_INTERRUPTS
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-#include "privacy.h"
+/* What a scan says of one row. */
+typedef struct ValueSummary
+{
+	bool is_null;
+	int dims; /* 0 if it is not a list of finite numbers */
+	double norm;
+	Digest digest;
+} ValueSummary;
 
 typedef struct Survey
 {
-	const Storage *storage;
 	uint64 nulls;
 	uint64 invalid;
 	uint64 zeros;
 	uint64 by_dims[FACEVEC_MAX_DIMS + 1];
-	float scratch[FACEVEC_MAX_DIMS];
 
 	/* Of the other rows. */
 	size_t count;
-	size_t capacity;
 	Digest *digests;
 	double *norms;
 } Survey;
 
-/* NULL if it is not a list of finite numbers. */
-static const void *
-read_any_length(Survey *survey, Datum datum, int *dims)
+/* Reads the value into `values`, and returns its dimensions, or 0. */
+static int
+read_any_length(const Storage *storage, Datum datum, float *values)
 {
-	*dims = 1;
-	if (survey->storage->element == ELEMENT_HASH)
-		return storage_try_read(survey->storage, HASH_SHAPE, datum, survey->scratch);
+	if (storage->element == ELEMENT_HASH)
+		return storage_try_read(storage, HASH_SHAPE, datum, values) != NULL;
 
 	datum = PointerGetDatum(PG_DETOAST_DATUM(datum));
-	if (OidIsValid(survey->storage->builtin_type))
-	{
-		ArrayType *array = DatumGetArrayTypeP(datum);
 
-		*dims = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
-	}
-	else
-		*dims = storage_shape(survey->storage, datum).dims;
-	if (*dims < 1 || *dims > FACEVEC_MAX_DIMS)
-		return NULL;
-
-	const float *values =
-		storage_try_read(survey->storage, FLOAT_SHAPE(*dims), datum, survey->scratch);
+	ArrayType *array = OidIsValid(storage->builtin_type) ? DatumGetArrayTypeP(datum) : NULL;
+	int dims = array ? ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array))
+	                 : storage_shape(storage, datum).dims;
+	const float *read = dims >= 1 && dims <= FACEVEC_MAX_DIMS
+	                        ? storage_try_read(storage, FLOAT_SHAPE(dims), datum, values)
+	                        : NULL;
 
 	/* Adding zero turns -0 into 0, so that equal vectors have equal bytes. */
-	for (int i = 0; values && i < *dims; i++)
-		survey->scratch[i] = values[i] + 0.0F;
-	return values ? survey->scratch : NULL;
+	for (int i = 0; read && i < dims; i++)
+		values[i] = read[i] + 0.0F;
+	return read ? dims : 0;
+}
+
+static ValueSummary
+summarize(const Storage *storage, NullableDatum column, float *values)
+{
+	int dims = column.isnull ? 0 : read_any_length(storage, column.value, values);
+	int length = (int) value_bytes((Shape){storage->element, dims});
+	const unsigned char *bytes = (const unsigned char *) values;
+
+	if (dims == 0)
+		return (ValueSummary){column.isnull};
+	return (ValueSummary){
+		.dims = dims,
+		.norm = storage->element == ELEMENT_HASH ? 1 : sqrt(face_dot(values, values, dims)),
+		.digest = {hash_bytes_extended(bytes, length, 1), hash_bytes_extended(bytes, length, 2)},
+	};
 }
 
 static void
-survey_value(Survey *survey, Datum datum)
+summarize_rows(Task *task, StringInfo result)
 {
-	int dims;
-	const void *value = read_any_length(survey, datum, &dims);
+	float *values = palloc(value_bytes(FLOAT_SHAPE(FACEVEC_MAX_DIMS)));
+	MemoryContext per_row = create_row_context();
 
-	if (!value)
+	for (const Row *row; (row = crew_scan_next(task, result)); MemoryContextReset(per_row))
 	{
-		survey->invalid++;
-		return;
-	}
+		MemoryContext caller = MemoryContextSwitchTo(per_row);
+		ValueSummary summary = summarize(task->store->spec->storage, row->outputs[0], values);
 
-	double norm = survey->storage->element == ELEMENT_HASH ? 1 : sqrt(face_dot(value, value, dims));
-	int length = (int) value_bytes((Shape){survey->storage->element, dims});
-
-	survey->by_dims[dims]++;
-	if (norm == 0)
-	{
-		survey->zeros++;
-		return;
+		append_record(result, summary);
+		MemoryContextSwitchTo(caller);
 	}
-	if (survey->count == survey->capacity)
-	{
-		survey->capacity *= 2;
-		survey->digests = repalloc_huge(survey->digests, survey->capacity * sizeof(Digest));
-		survey->norms = repalloc_huge(survey->norms, survey->capacity * sizeof(double));
-	}
-	survey->digests[survey->count] =
-		(Digest){hash_bytes_extended(value, length, 1), hash_bytes_extended(value, length, 2)};
-	survey->norms[survey->count++] = norm;
+	MemoryContextDelete(per_row);
+	pfree(values);
 }
 
-static void
-survey_column(Survey *survey, const Target *target)
+CREW_JOB(check_job, summarize_rows);
+
+static Survey *
+survey_column(ScanSpec *spec)
 {
-	Relation relation = target->spec.relation;
+	Survey *survey = palloc0(sizeof *survey);
+	Crew *crew = crew_scan(&check_job, store_create(spec), METRIC_NONE, false);
 
-	SPI_connect();
-
-	MemoryContext per_row =
-		AllocSetContextCreate(CurrentMemoryContext, "face_check row", ALLOCSET_DEFAULT_SIZES);
-	char *query = psprintf(
-		"SELECT %s FROM %s",
-		quote_identifier(NameStr(spec_attribute(&target->spec, target->spec.attnum)->attname)),
-		quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
-	                               RelationGetRelationName(relation)));
-	Portal portal =
-		SPI_cursor_open_with_args(NULL, query, 0, NULL, NULL, NULL, true, CURSOR_OPT_NO_SCROLL);
-
-	do
+	for (const ValueSummary *value; (value = crew_next_record(crew, sizeof *value));)
 	{
-		SPI_cursor_fetch(portal, true, ROWS_PER_FETCH);
-
-		MemoryContext spi = MemoryContextSwitchTo(per_row);
-
-		for (uint64 i = 0; i < SPI_processed; i++)
-		{
-			bool null;
-			Datum datum = SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &null);
-
-			survey->nulls += null;
-			if (!null)
-				survey_value(survey, datum);
-			MemoryContextReset(per_row);
-		}
-		MemoryContextSwitchTo(spi);
-		SPI_freetuptable(SPI_tuptable);
-	} while (SPI_processed > 0);
-	SPI_cursor_close(portal);
-	SPI_finish();
+		survey->nulls += value->is_null;
+		survey->invalid += !value->is_null && value->dims == 0;
+		if (value->dims == 0)
+			continue;
+		survey->by_dims[value->dims]++;
+		survey->zeros += value->norm == 0;
+		if (value->norm == 0)
+			continue;
+		survey->digests = grow_array(survey->digests, survey->count, sizeof(Digest));
+		survey->norms = grow_array(survey->norms, survey->count, sizeof(double));
+		survey->digests[survey->count] = value->digest;
+		survey->norms[survey->count++] = value->norm;
+	}
+	crew_end(crew);
+	return survey;
 }
 
 static void
@@ -196,7 +181,7 @@ count_repeats(Survey *survey)
 
 	sort_digests(survey->digests, survey->count);
 	for (size_t i = 1; i < survey->count; i++)
-		repeats += memcmp(&survey->digests[i], &survey->digests[i - 1], sizeof(Digest)) == 0;
+		repeats += compare_digests(&survey->digests[i], &survey->digests[i - 1]) == 0;
 	return repeats;
 }
 
@@ -219,17 +204,14 @@ report_norms(FunctionCallInfo fcinfo, Survey *survey, Metric metric)
 
 SQL_FUNCTION(face_check)
 {
-	const char *name = text_argument(fcinfo, ARG_METRIC);
-	Target *target = target_open(relation_argument(fcinfo, ARG_GALLERY),
-	                             text_argument(fcinfo, ARG_COL), is_hash_metric(name));
-	Metric metric = target_metric(target, name, false);
-	Survey *survey = palloc0(sizeof *survey);
+	Gallery gallery = gallery_open(fcinfo, ARG_METRIC, false);
+	ScanSpec *spec = &gallery.target->spec;
 
-	survey->storage = target->spec.storage;
-	survey->capacity = ROWS_PER_FETCH;
-	survey->digests = palloc(survey->capacity * sizeof(Digest));
-	survey->norms = palloc(survey->capacity * sizeof(double));
-	survey_column(survey, target);
+	spec->skips_values = true;
+	(void) spec_add_output(spec, spec->attnum);
+	gallery_prepare(&gallery, NULL);
+
+	Survey *survey = survey_column(spec);
 
 	InitMaterializedSRF(fcinfo, 0);
 	report(fcinfo, "null values", survey->nulls, "No search returns these rows.");
@@ -242,7 +224,7 @@ SQL_FUNCTION(face_check)
 	report(fcinfo, "exact duplicates", count_repeats(survey),
 	       "These rows repeat another's value, which flatters an evaluation. face_pairs() lists "
 	       "them, with max_distance 0 under l2 or hamming.");
-	report_norms(fcinfo, survey, metric);
-	target_close(target);
+	report_norms(fcinfo, survey, gallery.metric);
+	target_close(gallery.target);
 	return (Datum) 0;
 }

@@ -1,113 +1,125 @@
 /*
- * face_cluster: DBSCAN in one pass over the join's pairs.
+ * face_cluster: DBSCAN over the join's pairs, under the user's constraints.
  *
- * A face with min_faces faces within the threshold, itself included, is a core. Cores that match
- * share a cluster. Any other face joins the cluster of the nearest core that it matches, ties by
- * key, so the result does not depend on the order of the pairs.
+ * A face with min_faces faces within the threshold, itself included, is a core. Cores and named
+ * faces are anchors. Matching anchors are joined, and then each other face joins an anchor that it
+ * matches. Both go by distance and then by keys, and pass over what a constraint forbids.
  *
- * A pair of two cores is merged and forgotten. Any other pair waits in a file until all counts are
- * known; it raised the count of a face that was below min_faces, so few such pairs exist.
+ * Without constraints the order of the first step does not matter, so a pair of two cores is joined
+ * at once. Any other pair raised the count of a face that was below min_faces, so few have to wait.
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "storage/buffile.h"
 #include "utils/memutils.h"
 
-#include "identify/join.h"
-#include "identify/result.h"
-#include "identify/sorter.h"
+#include "identify/constraints.h"
+#include "identify/join_arguments.h"
+#include "join/progress.h"
+#include "join/result.h"
+#include "privacy.h"
 
 enum
 {
 	ARG_MIN_FACES = 2,
-	ARG_OPTIONS,
+	ARG_METRIC,
+	ARG_LABEL = ARG_METRIC + OPTION_COUNT,
+	ARG_APART,
+	ARG_DISTINCT_IN,
 };
 
 /* Faces are numbered in order of key. */
-typedef struct Face
+typedef struct ClusterFace
 {
 	uint32 neighbours; /* itself included */
-	uint32 parent;     /* of a core: towards its tree's root; of another face: its nearest core */
 	uint32 cluster;    /* of a root, from 1, once its first face has been returned */
-	double core_distance;
-} Face;
+	bool is_named;
+	bool is_attached; /* to an anchor */
+} ClusterFace;
 
-typedef struct Serial
+typedef struct FaceSerial
 {
 	uint64 serial;
 	uint32 face;
-} Serial;
-
-typedef struct Edge
-{
-	uint32 a;
-	uint32 b;
-	double distance;
-} Edge;
+} FaceSerial;
 
 typedef struct Clustering
 {
-	SelfJoin *join;
+	Target *target;
 	uint32 min_faces;
-	Sorter *by_key; /* the last column is the serial, or NO_DISTANCE */
+	Constraints *constraints;
+
+	Sorter *by_key; /* the last column is the row's arrival */
 	uint32 count;
-	Face *faces;
-	Serial *serials; /* sorted */
-	BufFile *waiting;
+	ClusterFace *faces;
+	Forest *forest;
+
+	/* Of the faces that have a distance. */
+	uint32 serial_count;
+	FaceSerial *serials;
+
+	Sorter *waiting; /* pairs: the distance, the lower face and the higher */
 } Clustering;
 
 #define ST_SORT sort_serials
-#define ST_ELEMENT_TYPE Serial
+#define ST_ELEMENT_TYPE FaceSerial
 #define ST_COMPARE(a, b) (((a)->serial > (b)->serial) - ((a)->serial < (b)->serial))
 #define ST_CHECK_FOR_INTERRUPTS
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-#include "privacy.h"
-
-/* In place of the serial of a row that matches nothing, not even itself. */
-#define NO_DISTANCE PG_UINT64_MAX
-
-static bool
-keep_row(const Row *row, void *argument)
+/* Until number_faces(), the serials hold arrivals in place of faces. */
+static void
+read_rows(Clustering *clustering, Join *join)
 {
-	Clustering *clustering = argument;
-	const SelfJoin *join = clustering->join;
-	bool comparable =
-		row->value && value_has_distance(join->metric, row->value, join->target->spec.shape);
-
-	if (clustering->count++ == PG_INT32_MAX)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		        errmsg("cannot cluster more than %d rows", PG_INT32_MAX));
-	sorter_fill(clustering->by_key, row->outputs, join->target->key_count);
-	sorter_add(clustering->by_key,
-	           UInt64GetDatum(comparable ? row_serial(row->heap, row->root) : NO_DISTANCE));
-	return true;
+	for (const ListedRow *row; (row = join_next_row(join)); clustering->count++)
+	{
+		check_row_count(clustering->count);
+		sorter_fill(clustering->by_key, row->outputs, clustering->target->key_count);
+		sorter_add(clustering->by_key, UInt32GetDatum(clustering->count));
+		if (clustering->constraints)
+			constraints_add_row(clustering->constraints, row->outputs, clustering->count);
+		if (!row->has_distance)
+			continue;
+		clustering->serials =
+			grow_array(clustering->serials, clustering->serial_count, sizeof(FaceSerial));
+		clustering->serials[clustering->serial_count++] =
+			(FaceSerial){row->serial, clustering->count};
+	}
 }
 
 static void
-number_faces(void *argument)
+number_faces(Clustering *clustering)
 {
-	Clustering *clustering = argument;
-	size_t count = clustering->count;
+	uint32 count = clustering->count;
+	uint32 *face_of_arrival = MemoryContextAllocHuge(CurrentMemoryContext, count * sizeof(uint32));
 
-	clustering->faces = MemoryContextAllocHuge(CurrentMemoryContext, count * sizeof(Face));
-	clustering->serials = MemoryContextAllocHuge(CurrentMemoryContext, count * sizeof(Serial));
+	clustering->faces =
+		palloc_extended(count * sizeof(ClusterFace), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	clustering->forest = forest_create(count);
 	sorter_rewind(clustering->by_key);
-	for (uint32 i = 0; i < count; i++)
+	for (uint32 face = 0; face < count; face++)
 	{
-		const NullableDatum *row = sorter_next(clustering->by_key);
-		uint64 serial = DatumGetUInt64(row[clustering->join->target->key_count].value);
+		Datum arrival = sorter_next(clustering->by_key)[clustering->target->key_count].value;
 
-		clustering->faces[i] = (Face){serial != NO_DISTANCE, i, 0, INFINITY};
-		clustering->serials[i] = (Serial){serial, i};
+		face_of_arrival[DatumGetUInt32(arrival)] = face;
 	}
-	sort_serials(clustering->serials, count);
+	for (uint32 i = 0; i < clustering->serial_count; i++)
+	{
+		clustering->serials[i].face = face_of_arrival[clustering->serials[i].face];
+		clustering->faces[clustering->serials[i].face].neighbours = 1;
+	}
+	sort_serials(clustering->serials, clustering->serial_count);
+	if (clustering->constraints)
+	{
+		constraints_apply(clustering->constraints, clustering->forest, clustering->by_key,
+		                  face_of_arrival);
+		for (uint32 face = 0; face < count; face++)
+			clustering->faces[face].is_named = forest_label(clustering->forest, face) != 0;
+	}
+	pfree(face_of_arrival);
 }
 
 static uint32
@@ -116,9 +128,10 @@ face_number(const Clustering *clustering, const Row *row)
 	uint64 serial = row_serial(row->heap, row->root);
 	uint32 low = 0;
 
-	for (uint32 count = clustering->count; count > 1; count -= count / 2)
+	for (uint32 count = clustering->serial_count; count > 1; count -= count / 2)
 		if (clustering->serials[low + count / 2].serial <= serial)
 			low += count / 2;
+	Assert(clustering->serials[low].serial == serial);
 	return clustering->serials[low].face;
 }
 
@@ -128,90 +141,70 @@ is_core(const Clustering *clustering, uint32 face)
 	return clustering->faces[face].neighbours >= clustering->min_faces;
 }
 
-static uint32
-find_root(Face *faces, uint32 face)
+static bool
+is_anchor(const Clustering *clustering, uint32 face)
 {
-	while (faces[face].parent != face)
-		face = faces[face].parent = faces[faces[face].parent].parent;
-	return face;
+	return is_core(clustering, face) || clustering->faces[face].is_named;
 }
 
 static void
-offer_core(Face *face, uint32 core, double distance)
+count_pair(Clustering *clustering, const Pair *pair)
 {
-	if (distance < face->core_distance || (distance == face->core_distance && core < face->parent))
-	{
-		face->parent = core;
-		face->core_distance = distance;
-	}
-}
+	uint32 a = face_number(clustering, &pair->a), b = face_number(clustering, &pair->b);
 
-static void
-link_faces(Clustering *clustering, Edge edge)
-{
-	Face *faces = clustering->faces;
-
-	if (is_core(clustering, edge.a) && is_core(clustering, edge.b))
-	{
-		uint32 a = find_root(faces, edge.a), b = find_root(faces, edge.b);
-
-		faces[Max(a, b)].parent = Min(a, b);
-	}
-	else if (is_core(clustering, edge.a))
-		offer_core(&faces[edge.b], edge.a, edge.distance);
-	else if (is_core(clustering, edge.b))
-		offer_core(&faces[edge.a], edge.b, edge.distance);
-}
-
-static void
-count_pair(const Row *a, const Row *b, double distance, void *argument)
-{
-	Clustering *clustering = argument;
-	Edge edge = {face_number(clustering, a), face_number(clustering, b), distance};
-
-	clustering->faces[edge.a].neighbours++;
-	clustering->faces[edge.b].neighbours++;
-	if (is_core(clustering, edge.a) && is_core(clustering, edge.b))
-		link_faces(clustering, edge);
+	clustering->faces[a].neighbours++;
+	clustering->faces[b].neighbours++;
+	if (!clustering->constraints && is_core(clustering, a) && is_core(clustering, b))
+		(void) forest_join(clustering->forest, a, b, &(Exclusion){0});
 	else
-		BufFileWrite(clustering->waiting, &edge, sizeof edge);
+	{
+		NullableDatum first[] = {{Float8GetDatum(pair->distance)}, {UInt32GetDatum(Min(a, b))}};
+
+		sorter_fill(clustering->waiting, first, lengthof(first));
+		sorter_add(clustering->waiting, UInt32GetDatum(Max(a, b)));
+	}
 }
 
+/* Takes the waiting pairs that have this many anchors. */
 static void
-link_waiting(Clustering *clustering)
+join_waiting(Clustering *clustering, int anchors)
 {
-	Edge edge;
-
-	if (BufFileSeek(clustering->waiting, 0, 0, SEEK_SET) != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not rewind a temporary file"));
-	while (BufFileRead(clustering->waiting, &edge, sizeof edge) == sizeof edge)
+	sorter_rewind(clustering->waiting);
+	for (const NullableDatum *row; (row = sorter_next(clustering->waiting));)
 	{
-		CHECK_FOR_INTERRUPTS();
-		link_faces(clustering, edge);
+		uint32 a = DatumGetUInt32(row[1].value), b = DatumGetUInt32(row[2].value);
+		ClusterFace *border = &clustering->faces[is_anchor(clustering, a) ? b : a];
+
+		if (is_anchor(clustering, a) + is_anchor(clustering, b) == anchors && !border->is_attached)
+			border->is_attached =
+				forest_join(clustering->forest, a, b, &(Exclusion){0}) && anchors == 1;
 	}
 }
 
 static void
 return_faces(FunctionCallInfo fcinfo, Clustering *clustering)
 {
-	SelfJoin *join = clustering->join;
+	MemoryContext per_row = create_row_context();
 	uint32 clusters = 0;
 
+	InitMaterializedSRF(fcinfo, 0);
 	sorter_rewind(clustering->by_key);
-	for (uint32 i = 0; i < clustering->count; i++)
+	for (uint32 face = 0; face < clustering->count; face++)
 	{
 		const NullableDatum *key = sorter_next(clustering->by_key);
-		uint32 root = find_root(clustering->faces, i);
-		Face *tree = &clustering->faces[root];
-		MemoryContext caller = MemoryContextSwitchTo(join->pair_context);
+		ClusterFace *root = &clustering->faces[forest_root(clustering->forest, face)];
+		uint32 label = forest_label(clustering->forest, face);
+		MemoryContext caller = MemoryContextSwitchTo(per_row);
 
-		if (is_core(clustering, root) && tree->cluster == 0)
-			tree->cluster = ++clusters;
-		RETURN_ROW(fcinfo, key_id(join->target, key), key_text(join->target, key),
-		           {Int64GetDatum(tree->cluster), tree->cluster == 0},
-		           {BoolGetDatum(is_core(clustering, i))});
+		if (root->cluster == 0 &&
+		    (is_anchor(clustering, face) || clustering->faces[face].is_attached))
+			root->cluster = ++clusters;
+		RETURN_ROW(fcinfo, key_id(clustering->target, key), key_text(clustering->target, key),
+		           {Int64GetDatum(root->cluster), root->cluster == 0},
+		           {BoolGetDatum(is_core(clustering, face))},
+		           {label ? constraints_label(clustering->constraints, label) : 0, !label});
 		MemoryContextSwitchTo(caller);
-		MemoryContextReset(join->pair_context);
+		MemoryContextReset(per_row);
 	}
 }
 
@@ -222,25 +215,42 @@ SQL_FUNCTION(face_cluster)
 		        errmsg("min_faces must be at least 1"),
 		        errhint("It counts the face itself: 2 puts every face with a match in a cluster."));
 
-	SelfJoin *join = join_open(fcinfo, ARG_OPTIONS, TASK_CLUSTER);
+	Gallery gallery = gallery_open(fcinfo, ARG_METRIC, true);
+	JoinRequest request = join_arguments(fcinfo, ARG_METRIC, &gallery);
+	Target *target = gallery.target;
+	Oid apart = has_argument(fcinfo, ARG_APART) ? PG_GETARG_OID(ARG_APART) : InvalidOid;
 	Clustering clustering = {
-		.join = join,
+		.target = target,
 		.min_faces = Min(PG_GETARG_INT64(ARG_MIN_FACES), PG_UINT32_MAX),
-		.by_key = sorter_begin(join->target, 0, join->target->key_count, 1, INT8OID),
-		.waiting = BufFileCreateTemp(false),
+		.constraints = constraints_begin(target, request.a.within, optional_text(fcinfo, ARG_LABEL),
+	                                     apart, optional_text(fcinfo, ARG_DISTINCT_IN)),
+		.by_key = sorter_begin(true),
+		.waiting = sorter_begin(true),
 	};
 
-	InitMaterializedSRF(fcinfo, 0);
-	join->visit_row = keep_row;
-	join->rows_done = number_faces;
-	join->visit_pair = count_pair;
-	join->argument = &clustering;
-	join_run(join);
-	link_waiting(&clustering);
-	return_faces(fcinfo, &clustering);
+	gallery_prepare(&gallery, NULL);
+	sorter_declare_outputs(clustering.by_key, &target->spec, 0, target->key_count);
+	sorter_declare(clustering.by_key, INT4OID);
+	sorter_declare(clustering.waiting, FLOAT8OID);
+	sorter_declare(clustering.waiting, INT4OID);
+	sorter_declare(clustering.waiting, INT4OID);
 
-	BufFileClose(clustering.waiting);
+	OuterProgress outer = progress_begin(ACTIVITY_CLUSTER, RelationGetRelid(target->spec.relation));
+	Join *join = join_begin(&request);
+
+	read_rows(&clustering, join);
+	number_faces(&clustering);
+	for (const Pair *pair; (pair = join_next(join));)
+		count_pair(&clustering, pair);
+	join_end(join);
+
+	progress_returning();
+	join_waiting(&clustering, 2);
+	join_waiting(&clustering, 1);
+	sorter_end(clustering.waiting);
+	return_faces(fcinfo, &clustering);
 	sorter_end(clustering.by_key);
-	join_close(join);
+	progress_end(&outer);
+	target_close(target);
 	return (Datum) 0;
 }

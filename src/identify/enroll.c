@@ -31,7 +31,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "identify/result.h"
+#include "join/result.h"
 #include "privacy.h"
 #include "target/arguments.h"
 #include "search/ranking.h"

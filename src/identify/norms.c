@@ -13,6 +13,7 @@
 
 /* Cutting a bell in two leaves its halves 1.3 of their summed deviations apart; a box, 1.7. */
 #define SEPARATION 3
+/* A few rows have no deviation to speak of, and one model's groups of photos differ a little. */
 #define FEWEST_IN_GROUP 10
 #define SMALLEST_RATIO 1.1
 

@@ -104,6 +104,33 @@ def test_with_ties_duplicates_and_missing_labels(db, device, against_itself):
     check_all(db, "sql", reference, "v", *arguments)
 
 
+def test_a_filter_is_the_same_as_leaving_rows_out(db, device):
+    random = np.random.default_rng(1)
+    labels = np.r_[random.integers(45, size=300), random.integers(60, size=200)]
+    vectors = random.normal(size=(60, 4))[labels] + 0.3 * random.normal(size=(500, 4))
+    store(db, "g", vectors[:300], labels[:300])
+    store(db, "untagged", vectors[300:], labels[300:])
+    db.execute("""ALTER TABLE g ADD tenant int; UPDATE g SET tenant = ((e::real[])[1] * 99)::int & 1;
+        CREATE TABLE p AS SELECT *, ((e::real[])[1] * 99)::int & 1 tenant FROM untagged;
+        CREATE TABLE g1 AS SELECT * FROM g WHERE tenant = 1;
+        CREATE TABLE p1 AS SELECT * FROM p WHERE tenant = 1""")
+    use_device(db, device)
+    for function, argument in [("cmc", 5), ("evaluate", [0.5, 1.0]), ("threshold", 0.2)]:
+        for probes, kept in [(None, None), ("p", "p1"), ("untagged", "untagged")]:
+            query = f"SELECT * FROM face_{function}('g', %s, 'person', %s, 'l2', filter => %s)"
+            found = db.execute(query, [probes, argument, '{"tenant": 1}'], binary=True).fetchall()
+            assert found == run(db, f"face_{function}", "g1", kept, argument)
+            assert found != run(db, f"face_{function}", "g", probes, argument)
+
+
+@pytest.mark.parametrize("types", [("int", "numeric(5, 2)"), ("char(8)", "text"), ("int2", "int8")])
+def test_labels_of_two_types(db, types):
+    for table, label_type in zip("gp", types, strict=True):
+        store(db, table, [[0], [10]], [7, 100], label_type)
+    for tables in ("gp", "pg"):
+        assert run(db, "face_evaluate", *tables, [1.0]) == [(1, 1, 1, None, 0)]
+
+
 def test_hashes(db):
     db.execute("CREATE TABLE g (person int, e facehash)")
     db.execute(
@@ -216,7 +243,7 @@ def test_too_few_strangers_are_said_plainly(db):
         ("face_cmc('g', label => 'name')", "does not exist"),
         ("face_cmc('g', NULL, 'person')", "no probe has a mate"),
         ("face_cmc('g', NULL, 'person', 0)", "at least 1"),
-        ("face_cmc('g', 'longer', 'person')", "1 dimensions, and the probes have 2"),
+        ("face_cmc('g', 'longer', 'person')", '1 dimensions, and "longer" has 2'),
         ("face_cmc('g', 'empty', 'person')", '"empty" has no faces'),
         ("face_cmc('empty', 'g', 'person')", '"empty" has no faces'),
         ("face_evaluate('g', NULL, 'person', '{0.6}')", "needs a metric"),

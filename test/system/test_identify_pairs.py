@@ -11,7 +11,7 @@ from harness.cluster import Cluster
 from searching import DISTANCES, METRICS, last_search, load, use_device
 from sklearn.cluster import DBSCAN
 
-SCRATCH_CACHES = "SELECT FROM facevec_list_caches() WHERE database_oid = 0"
+TEMPORARY_CACHES = "SELECT FROM facevec_list_caches() WHERE database_oid = 0"
 THRESHOLDS = {"cosine": 0.05, "l2": 0.3, "ip": -0.95, "score": 0.1}
 
 
@@ -127,16 +127,71 @@ def test_views_filters_and_groups(db, device, partitions):
             check_pairs(db, path, table)
             both_pass = "a.owner IN (0, 2) AND b.owner IN (0, 2)"
             check_pairs(db, path, table, filter={"owner": [0, 2]}, where=both_pass)
-            check_pairs(db, unaided, table, within="owner", where="a.owner = b.owner")
-    assert not db.execute(SCRATCH_CACHES).fetchall()
+            grouped = path if table == "t" and not partitions else unaided
+            check_pairs(db, grouped, table, within="owner", where="a.owner = b.owner")
+    assert not db.execute(TEMPORARY_CACHES).fetchall()
 
 
-def test_large_groups_in_a_spool_on_disk(db, device):
+def test_large_groups_with_rows_on_disk(db, device):
     make(db, 1900, 512)
     db.execute("ALTER TABLE t ALTER owner TYPE text USING 'owner ' || owner")
-    db.execute("SET maintenance_work_mem = '1MB'")
-    for setting in (device, "off"):
-        check_pairs(db, use_device(db, setting), within="owner", where="a.owner = b.owner")
+    db.execute("SET maintenance_work_mem = '1MB'; CREATE VIEW v AS TABLE t OFFSET 0")
+    grouped = {"within": "owner", "where": "a.owner = b.owner"}
+    pairs = check_pairs(db, use_device(db, device), "v", **grouped)
+    for setting, table in [(device, "t"), ("off", "t"), ("off", "v")]:
+        use_device(db, setting)
+        assert call(db, "face_pairs", table, 0.3, metric="l2", within="owner") == pairs
+
+
+def test_groups_take_over_when_most_candidates_cross_them(db, device):
+    """The copies in the later half of the table have far more pairs across groups than within."""
+    db.execute("""CREATE TABLE t AS SELECT id, id % 3 AS owner,
+        hashint8extended(CASE WHEN id < 5000 THEN id / 6 ELSE -(id / 300) END, 0)::facehash e
+        FROM generate_series(0, 7999) id""")
+    use_device(db, device)
+    found = call(db, "face_pairs", "t", 0, within="owner")
+    assert last_search(db).path == device
+    expected = """SELECT a.id, b.id FROM t a JOIN t b
+        ON a.e::int8 = b.e::int8 AND a.owner = b.owner AND a.id < b.id ORDER BY 1, 2"""
+    assert [pair[:2] for pair in found] == db.execute(expected).fetchall()
+
+
+@pytest.mark.parametrize("watched", [40, 900])
+def test_two_tables(db, device, watched):
+    make(db)
+    db.execute("""CREATE TABLE w (name text, n int, owner numeric(3, 1), hash facehash, v real[],
+                                  PRIMARY KEY (name, n))""")
+    db.execute("CREATE TABLE u (id int, e facevec)")
+    load(db, "u", faces(600, 24)[np.arange(watched) % 600] + 0.01)
+    db.execute("INSERT INTO w SELECT 'w', id, nullif(id % 5, 4), NULL, e::real[] FROM u")
+    db.execute("INSERT INTO w VALUES ('none', 0); CREATE VIEW v AS TABLE t OFFSET 0")
+    for options, where in [
+        ({}, "true"),
+        ({"within": "owner"}, "t.owner = w.owner"),
+        ({"filter": {"owner": 1}}, "t.owner = 1 AND w.owner = 1"),
+        ({"filter": {"id": [1, 2, 3], "name": "w"}}, "t.id <= 3"),
+    ]:
+        expected = db.execute(
+            "SELECT id, NULL, id::text, (name, n)::text, e <-> v::facevec FROM t, w"
+            f" WHERE e <-> v::facevec <= 0.3 AND {where} ORDER BY t.id, name, n",
+            binary=True,
+        ).fetchall()
+        assert expected
+        for setting, table in [(device, "t"), (device, "v"), ("off", "t")]:
+            use_device(db, setting)
+            found = call(db, "face_pairs", table, 0.3, metric="l2", other="w", **options)
+            assert found == expected
+    assert call(db, "face_pairs", "t", 0.3, metric="l2", col="e", other="w", other_col="v")
+    assert not call(db, "face_pairs", "t", 0.3, metric="l2", other="w", filter={"name": "x"})
+    for options, message in [
+        ({"filter": {"nope": 1}}, "does not exist"),
+        ({"other_col": "hash"}, "does not apply"),
+    ]:
+        with pytest.raises(psycopg.Error, match=message):
+            call(db, "face_pairs", "t", 0.3, metric="l2", other="w", **options)
+    db.execute("UPDATE w SET v = '{1}'")
+    with pytest.raises(psycopg.DataError, match='"t" has 24 dimensions, and "w" has 1'):
+        call(db, "face_pairs", "t", 0.3, metric="l2", other="w")
 
 
 def test_row_level_security(db, device):
@@ -184,7 +239,7 @@ def test_clusters_equal_dbscan(db, device, min_faces):
     assert call(db, "face_cluster", "v", 0.025, min_faces=min_faces) == rows
     use_device(db, "off")
     assert call(db, "face_cluster", "t", 0.025, min_faces=min_faces) == rows
-    assert rows.pop() == (1500, "1500", None, False)
+    assert rows.pop() == (1500, "1500", None, False, None)
 
     reference = DBSCAN(eps=0.025, min_samples=min_faces).fit(points.astype(float))
     clusters = np.array([row[2] or 0 for row in rows])
@@ -285,6 +340,36 @@ def test_progress_and_cancel(cluster, db, device, table, engine):
         wait_for(
             db, "SELECT WHERE NOT EXISTS (SELECT FROM facevec_list_caches() WHERE database_oid = 0)"
         )
+
+
+def test_a_definer_call_tells_its_caller_nothing_of_the_faces(cluster, db):
+    make_long_join(db)
+    role = f"caller_{db.info.dbname}"
+    db.execute(f"""CREATE ROLE {role} LOGIN; CREATE ROLE {role}_monitor IN ROLE pg_read_all_stats;
+        CREATE TABLE few AS SELECT id, id / 2 person, e FROM t WHERE id <= 60;
+        CREATE FUNCTION run(query text) RETURNS void SECURITY DEFINER LANGUAGE plpgsql
+            AS 'BEGIN EXECUTE query; END'""")
+    with (
+        cluster.connect(db.info.dbname, role) as caller,
+        cluster.connect(db.info.dbname, role) as watcher,
+        ThreadPoolExecutor() as pool,
+    ):
+        notices = []
+        caller.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+        caller.execute("SELECT run(%s)", ["SELECT FROM face_pairs('few', 64)"])
+        caller.execute("SELECT run(%s)", ["SELECT FROM face_threshold('few', NULL, 'person')"])
+        assert not notices
+        with pytest.raises(psycopg.errors.InvalidParameterValue) as refusal:
+            caller.execute("SELECT run(%s)", ["SELECT FROM face_pairs('t', 64)"])
+        assert refusal.value.diag.message_detail is None
+
+        running = pool.submit(caller.execute, "SELECT run(%s)", ["SELECT face_cluster('t', 0)"])
+        wait_for(db, "SELECT FROM facevec_progress WHERE matches > 0")
+        assert not watcher.execute("SELECT FROM facevec_progress").fetchall()
+        db.execute(f"SET ROLE {role}_monitor")
+        assert db.execute("SELECT matches FROM facevec_progress").fetchall() == [(None,)]
+        caller.cancel()
+        assert isinstance(running.exception(), psycopg.errors.QueryCanceled)
 
 
 @pytest.mark.parametrize("table", ["t", "v"])

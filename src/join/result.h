@@ -1,6 +1,6 @@
 /* Result rows of the set-returning functions, after InitMaterializedSRF. */
-#ifndef FACEVEC_IDENTIFY_RESULT_H
-#define FACEVEC_IDENTIFY_RESULT_H
+#ifndef FACEVEC_JOIN_RESULT_H
+#define FACEVEC_JOIN_RESULT_H
 
 #include "funcapi.h"
 
