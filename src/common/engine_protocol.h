@@ -211,6 +211,7 @@ typedef struct DeviceInfo
 	uint64_t working_bytes; /* on the CPU: what requests hold of the limit, beside used_bytes */
 } DeviceInfo;
 
+/* An eviction with `below_stamp` spares a cache whose sweep was fed within the last second. */
 typedef struct CacheFilter
 {
 	uint32_t database;

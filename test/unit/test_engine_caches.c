@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/pool.h"
 #include "engine/contract.h"
 #include "engine/samples.h"
 #include "common/service/memory.h"
@@ -374,6 +375,16 @@ test_filters(void)
 	CHECK(rig_receive(&channel).length == 3 * sizeof(CacheInfo));
 	first_column.below_stamp = 3;
 	CHECK(evicted(first_column) == 2);
+
+	/* Only a stall of a second between these two requests would let the load be evicted. */
+	SweepRequest load_request = rig_sweep_request(table.key, 1, table.rows);
+	CacheFilter loading = {.database = 1, .column = table.key.column, .below_stamp = 1};
+	double started = seconds_now();
+	step(&channel, &load_request, (RigRows){0});
+	CHECK(evicted(loading) == 0 || seconds_now() - started >= 1);
+	loading.below_stamp = 0;
+	CHECK(evicted(loading) == 1 || seconds_now() - started >= 1);
+
 	CHECK(evicted((CacheFilter){.database = 2}) == 0 && evicted((CacheFilter){.database = 1}) == 4);
 	end(&table);
 }

@@ -8,6 +8,9 @@
 #include "engine/codec/codec.h"
 #include "engine/base/pool.h"
 
+/* Backends feed a sweep many times a second. */
+#define FEEDING_SECONDS 1.0
+
 /* Sorted by key. */
 static Cache **caches;
 static size_t cache_count, cache_capacity;
@@ -226,6 +229,13 @@ cache_oddities(const Cache *cache)
 	for (int kind = 0; kind < ODDITY_COUNT; kind++)
 		oddities |= (cache->map.odd_blocks[kind] > 0) << kind;
 	return oddities;
+}
+
+bool
+is_being_swept(const Cache *cache)
+{
+	return cache->sweep.number &&
+	       (cache->updater || seconds_now() - cache->sweep.last_fed < FEEDING_SECONDS);
 }
 
 bool

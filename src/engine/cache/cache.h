@@ -110,6 +110,9 @@ extern size_t cache_bytes_on(const Cache *cache, const Device *device);
 /* The Oddities that any of its blocks has. */
 extern uint32_t cache_oddities(const Cache *cache);
 
+/* Whether backends are at work on it just now. */
+extern bool is_being_swept(const Cache *cache);
+
 extern bool cache_is_temporary(const Cache *cache);
 extern uint32_t count_tags(const TagId tags[MAX_TAGS]);
 

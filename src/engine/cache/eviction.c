@@ -7,9 +7,6 @@
 /* After this long, one reload costs its users less than the cache's memory costs everyone else. */
 #define ABANDONED_SECONDS 3600.0
 
-/* Backends feed a sweep many times a second. Two loads would otherwise evict each other. */
-#define FEEDING_SECONDS 2.0
-
 bool
 is_at_disposal(const Cache *cache, Rights rights)
 {
@@ -26,9 +23,8 @@ takes_from_others(const Cache *growing)
 static bool
 may_displace(const Cache *growing, const Cache *victim, double now)
 {
-	bool loading = victim->updater || now - victim->sweep.last_fed < FEEDING_SECONDS;
-
-	if (victim == growing || loading)
+	/* Two loads would otherwise evict each other. */
+	if (victim == growing || victim->updater || is_being_swept(victim))
 		return false;
 	return now - victim->last_used > ABANDONED_SECONDS ||
 	       (is_at_disposal(victim, growing->rights) &&

@@ -72,13 +72,14 @@ handle_evict(Client *client, const char *body, size_t length)
 	{
 		Cache *cache = all.items[i];
 
-		if (is_chosen(&filter, cache))
+		if (is_chosen(&filter, cache) && !(filter.below_stamp && is_being_swept(cache)))
 		{
 			cache_free(cache);
 			freed++;
 		}
 		else if (cache->successor && filter_matches(&filter, &cache->key) &&
-		         cache->successor->sweep.stamp < filter.below_stamp)
+		         cache->successor->sweep.stamp < filter.below_stamp &&
+		         !is_being_swept(cache->successor))
 			cache_free(cache->successor);
 	}
 	if (!filter.below_stamp)
