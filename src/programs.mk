@@ -13,9 +13,10 @@ PROGRAM_CFLAGS = -std=gnu11 -O3 -g -Wall -Wextra $(WERROR) -ffp-contract=off -fn
 PROGRAM_LIBS = -pthread -lm $(SANITIZE)
 
 PTX_ARCH = compute_$(firstword $(CUDA_ARCHS))
+# 90a runs on the same cards as 90, and has their asynchronous matrix instructions.
 NVCC_FLAGS = -O3 -lineinfo -Isrc -Icuda $(NDEBUG) --threads 0 -Xcompiler -Wall,-ffp-contract=off \
              $(if $(WERROR),-Werror all-warnings) \
-             $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+             $(foreach arch,$(CUDA_ARCHS:90=90a),-gencode arch=compute_$(arch),code=sm_$(arch)) \
              -gencode arch=$(PTX_ARCH),code=$(PTX_ARCH)
 CUDA_ROOT = $(abspath $(dir $(realpath $(NVCC)))..)
 # NVIDIA's toolkits and conda's both have this folder. Debian's is on the compiler's own path.

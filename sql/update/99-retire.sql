@@ -7,10 +7,11 @@ CREATE PROCEDURE facevec_update.define(
     old regprocedure, verb text, name text, arguments text, query text)
 LANGUAGE plpgsql SET search_path = pg_catalog, facevec_update, pg_temp AS $$
 BEGIN
-    EXECUTE format('%s FUNCTION %s(%s) RETURNS %s STABLE PARALLEL RESTRICTED ROWS %s
+    EXECUTE format('%s FUNCTION %s(%s) RETURNS %s %s PARALLEL RESTRICTED ROWS %s
                     BEGIN ATOMIC %s; END',
                    verb, name, arguments, pg_get_function_result(old),
-                   (SELECT prorows FROM pg_proc WHERE oid = old), query);
+                   CASE provolatile WHEN 'v' THEN 'VOLATILE' ELSE 'STABLE' END, prorows, query)
+       FROM pg_proc WHERE oid = old;
 END $$;
 
 -- A polymorphic function's body is bound at each call, and an overload could capture a call with a

@@ -28,6 +28,7 @@ BY_NAME = {
     "relation": TABLE,
     "probes": "'[[1,2,3],[3,2,1]]'",
     "max_distance": "0.25",
+    "nulls": "'[]'",
     "solver": "'auto'",
 }
 BY_TYPE = {

@@ -30,6 +30,11 @@ def bare(cluster, empty_database):
         yield connection
 
 
+def test_no_function_runs_with_its_owners_rights(db):
+    definers = f"SELECT proname FROM pg_proc WHERE prosecdef AND oid IN {MEMBERS}"
+    assert db.execute(definers).fetchall() == []
+
+
 def test_every_body_in_sql_is_bound_or_has_a_safe_path(db):
     loose = f"""
         SELECT proname FROM pg_proc JOIN pg_language l ON l.oid = prolang

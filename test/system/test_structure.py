@@ -125,5 +125,6 @@ def test_library_exports_only_what_the_server_calls(sql_symbols):
     }
     assert sql_symbols <= callable_ <= exported
     workers = defined(r"PGDLLEXPORT void (facevec_\w+)\((?:Datum|dsm_segment) ")
+    workers |= {f"facevec_{job}" for job in defined(r"^CREW_JOB\((\w+)")}
     others = {name for name in exported - callable_ if not name.startswith("pg_finfo_")}
     assert others - {"_init", "_fini"} == {"_PG_init", "Pg_magic_func", *workers}

@@ -38,6 +38,7 @@ STORED_QUERIES = {
 STORED_REPORTS = {
     "findings": "face_check('sample_faces')",
     "caches": "facevec_caches",
+    "listed_caches": "facevec_list_caches()",
     "devices": "facevec_devices",
     "progress": "facevec_progress",
     "last_search": "facevec_last_search()",
@@ -220,7 +221,7 @@ def test_only_wrappers_are_left_of_functions_in_use(old):
         for signature, name, library in wrappers:
             assert library is None
             named = [text for text in notices if f" {name.removesuffix('_text')} for " in text]
-            assert named and "materialized view public." in named[0]
+            assert named and "view public." in named[0]
             db.execute(f"DROP FUNCTION {signature}")
         assert_same_catalog(db, fresh)
 
