@@ -238,6 +238,17 @@ link_send(Service service, uint32 operation, const void *request, size_t length)
 }
 
 void
+link_tell(Service service, uint32 operation, const void *request, size_t length)
+{
+	Assert(!link_is_connected(service));
+	if (!try_connect(service))
+		return;
+	memcpy(link_buffer(service, length), request, length);
+	(void) channel_send(&links[service].channel, operation, length);
+	link_disconnect(service);
+}
+
+void
 link_scrub(Service service)
 {
 	Link *link = &links[service];

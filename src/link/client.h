@@ -45,6 +45,9 @@ extern Reply link_call(Service service, uint32 operation, size_t length);
 /* link_call() for a request that is not in the buffer yet. */
 extern Reply link_send(Service service, uint32 operation, const void *request, size_t length);
 
+/* Sends a short request on a connection of its own, and waits for nothing. */
+extern void link_tell(Service service, uint32 operation, const void *request, size_t length);
+
 /* Zeroes the buffer and gives back the memory of a large one. Call it when a job ends. */
 extern void link_scrub(Service service);
 

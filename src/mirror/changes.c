@@ -5,11 +5,13 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_attribute.h"
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
 #include "link/shared_memory.h"
 #include "mirror/changes.h"
+#include "mirror/compat.h"
 
 /* 4 MB, for 2 GB of changed pages. Upkeep runs long before so many have changed. */
 #define RING_ENTRIES (1 << 18)
@@ -233,8 +235,10 @@ changes_find(StorageId storage, Watch *watch)
 }
 
 Watch
-changes_watch(StorageId storage, bool is_catalog)
+changes_watch(Relation table)
 {
+	StorageId storage = storage_of_relation(table);
+	Oid id = RelationGetRelid(table);
 	TimestampTz now = GetCurrentTimestamp();
 	bool found;
 
@@ -244,7 +248,8 @@ changes_watch(StorageId storage, bool is_catalog)
 	uint64 stamp = change_log->position.lsn;
 
 	if (!found)
-		*watch = (Watch){storage, is_catalog, .stamp = stamp, .listed_after = stamp};
+		*watch =
+			(Watch){storage, id, id == AttributeRelationId, .stamp = stamp, .listed_after = stamp};
 	watch->renewed = now;
 	change_log->has_watched = true;
 

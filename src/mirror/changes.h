@@ -7,12 +7,14 @@
 
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
+#include "utils/relcache.h"
 
 #include "mirror/wal.h"
 
 typedef struct Watch
 {
 	StorageId storage;
+	Oid table;
 	bool is_catalog; /* pg_attribute, which tells of dropped columns; its pages are not listed */
 	TimestampTz renewed; /* when a sweep last began */
 
@@ -52,7 +54,7 @@ extern uint64 changes_catch_up(void);
 
 /* These give a copy. The first returns false if the storage is not watched. */
 extern bool changes_find(StorageId storage, Watch *watch);
-extern Watch changes_watch(StorageId storage, bool is_catalog);
+extern Watch changes_watch(Relation table);
 
 /* The changes after a stamp, palloc'd. False if some are unknown or there are more than `most`. */
 extern bool changes_after(StorageId storage, uint64 stamp, uint32 most, ChangedBlocks *changed);

@@ -1,6 +1,7 @@
 /*
  * The engine's worker also follows the WAL, so that searches find little of it unread, and starts
- * upkeep where it is due. It sends the engine no request, since it must notice if the engine hangs.
+ * upkeep where it is due. It waits for no reply from the engine, since it must notice if the engine
+ * hangs.
  */
 #include "postgres.h"
 
@@ -15,90 +16,117 @@
 #define BUSY_INTERVAL_MS 2
 #define IDLE_INTERVAL_MS 100
 
-/* A removed face must be gone in ten seconds, and starting a worker may take several tries. */
+/* A removed face must be gone in ten seconds: the sum of these two, and some to spare. */
 #define UPKEEP_INTERVAL_MS 2000
+#define LONGEST_WAIT_FOR_SLOT_MS 5000
 
 typedef struct Upkeep
 {
 	Oid database;
-	BackgroundWorkerHandle *worker;
+	BackgroundWorkerHandle *worker; /* NULL while it waits for a slot */
+	TimestampTz due;
+	List *watches; /* as they were then */
 } Upkeep;
 
 PGDLLEXPORT void facevec_engine_worker_main(Datum unused);
 
-static List *running_upkeep;
+static List *upkeeps;
 static List *wanting_rebuilds; /* OIDs of databases */
 
 static bool
-upkeep_is_running(Oid database)
+has_upkeep(Oid database)
 {
-	bool is_running = false;
 	ListCell *cell;
-	pid_t pid;
 
-	foreach(cell, running_upkeep)
-	{
-		Upkeep *upkeep = lfirst(cell);
-
-		if (GetBackgroundWorkerPid(upkeep->worker, &pid) != BGWH_STOPPED)
-			is_running |= upkeep->database == database;
-		else
-		{
-			pfree(upkeep->worker);
-			pfree(upkeep);
-			running_upkeep = foreach_delete_current(running_upkeep, cell);
-		}
-	}
-	return is_running;
+	foreach(cell, upkeeps)
+		if (((Upkeep *) lfirst(cell))->database == database)
+			return true;
+	return false;
 }
 
-static bool
-start_upkeep(Oid database)
-{
-	BackgroundWorker worker = describe_worker("facevec upkeep", "facevec_upkeep_main", true);
-	Upkeep upkeep = {database};
-
-	worker.bgw_main_arg = ObjectIdGetDatum(database);
-	if (!RegisterDynamicBackgroundWorker(&worker, &upkeep.worker))
-		return false;
-	running_upkeep = lappend(running_upkeep, memcpy(palloc(sizeof upkeep), &upkeep, sizeof upkeep));
-	return true;
-}
-
-/* Returns false if some database got no worker. */
-static bool
-start_upkeep_where_due(void)
+static void
+plan_upkeep(TimestampTz now)
 {
 	List *databases = list_concat_unique_oid(changes_databases_due(), wanting_rebuilds);
-	bool all_started = true;
 	ListCell *cell;
 
 	foreach(cell, databases)
-		if (!upkeep_is_running(lfirst_oid(cell)))
-			all_started &= start_upkeep(lfirst_oid(cell));
+	{
+		if (has_upkeep(lfirst_oid(cell)))
+			continue;
+
+		Upkeep *upkeep = palloc(sizeof *upkeep);
+
+		*upkeep = (Upkeep){lfirst_oid(cell), NULL, now, changes_watches(lfirst_oid(cell))};
+		upkeeps = lappend(upkeeps, upkeep);
+	}
 	list_free(databases);
 	list_free(wanting_rebuilds);
 	wanting_rebuilds = NIL;
-	return all_started;
+}
+
+/* With no worker to refresh them, caches that no search has refreshed either must go. */
+static void
+evict_instead(const Upkeep *upkeep)
+{
+	static bool is_logged = false;
+	ListCell *cell;
+
+	if (!is_logged)
+		ereport(LOG, errmsg("facevec has no background worker slot for the upkeep of its caches"),
+		        errdetail("A cache that holds a removed face is freed instead."),
+		        errhint("Raise max_worker_processes."));
+	is_logged = true;
+	foreach(cell, upkeep->watches)
+	{
+		const Watch *watch = lfirst(cell);
+		CacheFilter filter = {upkeep->database, watch->table, .below_stamp = watch->last_removal};
+
+		if (!watch->is_catalog && watch->upkeep_due != 0 && watch->last_removal > watch->erased)
+			link_tell(SERVICE_ENGINE, OP_EVICT, &filter, sizeof filter);
+	}
+}
+
+/* Returns false once it is over. */
+static bool
+advance(Upkeep *upkeep, TimestampTz now)
+{
+	BackgroundWorker worker = describe_worker("facevec upkeep", "facevec_upkeep_main", true);
+	pid_t pid;
+
+	if (upkeep->worker)
+		return GetBackgroundWorkerPid(upkeep->worker, &pid) != BGWH_STOPPED;
+	worker.bgw_main_arg = ObjectIdGetDatum(upkeep->database);
+	if (RegisterDynamicBackgroundWorker(&worker, &upkeep->worker) ||
+	    !TimestampDifferenceExceeds(upkeep->due, now, LONGEST_WAIT_FOR_SLOT_MS))
+		return true;
+	evict_instead(upkeep);
+	return false;
 }
 
 static void
 schedule_upkeep(TimestampTz now)
 {
-	/* Parallel queries fill the slots for moments, which is not worth a line. */
-	const int refusals_to_log = 5000 / IDLE_INTERVAL_MS;
-	static TimestampTz last_try;
-	static int refusals;
-	int interval = refusals > 0 ? IDLE_INTERVAL_MS : UPKEEP_INTERVAL_MS;
+	static TimestampTz last_planned;
+	ListCell *cell;
 
-	if (now >= last_try && !TimestampDifferenceExceeds(last_try, now, interval))
-		return;
-	last_try = now;
-	refusals = start_upkeep_where_due() ? 0 : Min(refusals, refusals_to_log) + 1;
-	if (refusals == refusals_to_log)
-		ereport(LOG, errmsg("facevec has no background worker slot for the upkeep of its caches"),
-		        errdetail("Until it has, a removed face stays cached until its table is searched."),
-		        errhint("Raise max_worker_processes."));
+	if (now < last_planned || TimestampDifferenceExceeds(last_planned, now, UPKEEP_INTERVAL_MS))
+	{
+		plan_upkeep(now);
+		last_planned = now;
+	}
+	foreach(cell, upkeeps)
+	{
+		Upkeep *upkeep = lfirst(cell);
+
+		if (advance(upkeep, now))
+			continue;
+		if (upkeep->worker)
+			pfree(upkeep->worker);
+		list_free_deep(upkeep->watches);
+		pfree(upkeep);
+		upkeeps = foreach_delete_current(upkeeps, cell);
+	}
 }
 
 /* The wait grows again while the WAL stands still. */

@@ -95,7 +95,7 @@ describe(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *stora
 
 	Assert(mirror_supports(table));
 	if (!changes_find(storage_of_relation(table), &watch))
-		watch = changes_watch(storage_of_relation(table), false);
+		watch = changes_watch(table);
 	*mirror = (Mirror){
 		.table = table,
 		.storage = storage,

@@ -45,7 +45,7 @@ watch_catalog(void)
 {
 	Relation columns = relation_open(AttributeRelationId, AccessShareLock);
 
-	(void) changes_watch(storage_of_relation(columns), true);
+	(void) changes_watch(columns);
 	relation_close(columns, AccessShareLock);
 }
 
@@ -119,7 +119,7 @@ request_for(const Mirror *mirror, SweepPart part)
 		.flags = flags_for(mirror, part),
 		.role = mirror->purpose == PURPOSE_UPKEEP ? InvalidOid : GetUserId(),
 		.table_owner = table->rd_rel->relowner,
-		.stamp = changes_watch(key_storage(&mirror->key), false).stamp,
+		.stamp = changes_watch(table).stamp,
 	};
 	List *ancestors =
 		table->rd_rel->relispartition ? get_partition_ancestors(RelationGetRelid(table)) : NIL;

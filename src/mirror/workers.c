@@ -21,6 +21,10 @@
 /* A backend makes its watch before its cache, and must have time to. */
 #define WATCH_WITHOUT_CACHE_MS 60000
 
+/* A removed face must be gone in ten seconds, but a short DDL statement should cost no reload. */
+#define LONGEST_WAIT_FOR_TABLES_MS 4000
+#define LOCK_RETRY_MS 20
+
 PGDLLEXPORT void facevec_loader_main(Datum unused);
 PGDLLEXPORT void facevec_upkeep_main(Datum database);
 
@@ -127,16 +131,35 @@ stamp_due(const CacheInfo *cache)
 	return cache->state.stamp < watch.stamp ? watch.stamp : 0;
 }
 
+static bool
+holds_removed_face(const CacheInfo *cache)
+{
+	Watch watch;
+
+	return changes_find(key_storage(&cache->key), &watch) &&
+	       cache->state.stamp < watch.last_removal;
+}
+
 /* Returns false if it must be tried again. */
 static bool
 keep_cache(const CacheInfo *cache, uint64 stamp)
 {
+	static int waited_ms = 0;
 	Relation table = NULL;
+	bool is_done;
 
 	begin_transaction();
-
-	bool is_done = open_unless_locked(cache->key.table, &table);
-
+	while (!(is_done = open_unless_locked(cache->key.table, &table)) && holds_removed_face(cache))
+	{
+		if (waited_ms >= LONGEST_WAIT_FOR_TABLES_MS)
+		{
+			upkeep_evict(cache);
+			break;
+		}
+		pg_usleep(LOCK_RETRY_MS * 1000L);
+		waited_ms += LOCK_RETRY_MS;
+		CHECK_FOR_INTERRUPTS();
+	}
 	if (is_done && !table)
 		upkeep_evict(cache);
 	else if (is_done)

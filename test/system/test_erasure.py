@@ -105,6 +105,23 @@ def test_a_deleted_row_leaves_after_vacuum_with_no_search(db, loaded):
     wait_until(lambda: cached_rows(db) == [990])
 
 
+@pytest.mark.parametrize("obstacle", ["no worker slot", "a lock"])
+def test_a_cache_that_cannot_be_refreshed_is_freed(obstacle):
+    settings = {"max_logical_replication_workers": 0, "autovacuum": "off"}
+    settings["max_worker_processes"] = 1 if obstacle == "no worker slot" else 8
+    with Cluster(settings) as server, server.connect() as db, server.connect() as other:
+        db.execute("CREATE EXTENSION facevec")
+        for name in ("faces", "kept"):
+            create_gallery(db, name, 100)
+            db.execute("SELECT facevec_prewarm(%s)", [name])
+        db.execute("DELETE FROM faces WHERE id = 7")
+        db.execute("VACUUM faces")
+        if obstacle == "a lock":
+            other.execute("BEGIN; LOCK faces")
+        wait_until(lambda: cached_rows(db) != [100])
+        assert db.execute("SELECT FROM facevec_caches WHERE relation::text = 'kept'").rowcount == 1
+
+
 def test_a_standby_erases_with_no_search(cluster, db, device):
     create_gallery(db, "faces", 2000, 64)
     with Cluster(primary=cluster) as standby, standby.connect(db.info.dbname) as replica:
