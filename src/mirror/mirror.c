@@ -179,21 +179,19 @@ forget_state(const Mirror *mirror)
 static Reply
 refresh_and_send(const Call *call)
 {
-	Mirror *behind = NULL;
+	Mirror *behind = call->mirrors[0];
 
-	for (uint32 i = 0; i < call->count; i++)
+	for (uint32 i = 1; i < call->count; i++)
 	{
 		if (state_serves(guess_state(call->mirrors[i]), call->mirrors[i]))
 			continue;
 
-		Reply reply =
-			behind ? refresh_cache(behind, guess_state(behind), NULL) : (Reply){STATUS_SUCCESS};
+		Reply reply = refresh_cache(behind, guess_state(behind), NULL);
 
 		if (reply.status != STATUS_SUCCESS)
 			return reply;
 		behind = call->mirrors[i];
 	}
-	behind = behind ? behind : call->mirrors[0];
 	return refresh_cache(behind, guess_state(behind), call->request);
 }
 

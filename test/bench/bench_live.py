@@ -168,8 +168,9 @@ def move_wal_to_disk(cluster: Cluster, folder: Path) -> None:
     """The server's folder may be in memory, where a flush costs nothing."""
     cluster.stop()
     wal = Path(shutil.move(cluster.data / "pg_wal", folder))
-    for path in [folder, wal, *wal.rglob("*")] if SERVER_ACCOUNT else []:
-        shutil.chown(path, SERVER_ACCOUNT)
+    if SERVER_ACCOUNT:
+        for path in [folder, wal, *wal.rglob("*")]:
+            shutil.chown(path, SERVER_ACCOUNT)
     (cluster.data / "pg_wal").symlink_to(wal)
     cluster.configure({"fsync": "on", "wal_init_zero": "on"})
     cluster.start()
