@@ -4,19 +4,22 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xact.h"
-#include "catalog/pg_type.h"
-#include "executor/spi.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/varlena.h"
 
 #include "admin/prewarm.h"
+#include "admin/prewarm_relation.h"
 #include "link/worker.h"
 #include "settings.h"
 
@@ -79,23 +82,21 @@ facevec_prewarm_launcher(Datum unused)
 	}
 }
 
-/* `column` may be NULL. */
+/* The table's owner decides what its name stands for, so this has no more rights than they do. */
 static void
-call_prewarm(const char *table, const char *column)
+prewarm_as_owner(RangeVar *name, const char *column)
 {
-	Oid types[] = {TEXTOID, TEXTOID};
-	Datum values[] = {CStringGetTextDatum(table), column ? CStringGetTextDatum(column) : 0};
-
-	SPI_execute("SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'facevec'",
-	            true, 1);
-	if (SPI_processed == 0)
+	if (!OidIsValid(get_extension_oid("facevec", true)))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-		        errmsg("cannot prewarm %s: its database lacks the extension facevec", table));
+		        errmsg("cannot prewarm \"%s\": its database lacks the extension facevec",
+		               name->relname));
 
-	char *schema = SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1);
+	Relation table = relation_openrv(name, AccessShareLock);
 
-	SPI_execute_with_args(psprintf("SELECT %s.facevec_prewarm($1::regclass, col => $2)", schema),
-	                      lengthof(types), types, values, column ? "  " : " n", true, 0);
+	SetUserIdAndSecContext(table->rd_rel->relowner, SECURITY_RESTRICTED_OPERATION);
+	(void) prewarm_relation(RelationGetRelid(table), column);
+	SetUserIdAndSecContext(GetSessionUserId(), 0);
+	relation_close(table, NoLock);
 }
 
 void
@@ -120,15 +121,14 @@ facevec_prewarm_entry(Datum entry_number)
 	char *table = quote_qualified_identifier(lsecond(names), lthird(names));
 
 	BackgroundWorkerInitializeConnection(linitial(names), NULL, 0);
-	/* This runs as a superuser, under the settings of a database that someone else may own. */
+	/* The database's own settings may be anyone's. */
 	SetConfigOption("search_path", "pg_catalog, pg_temp", PGC_SUSET, PGC_S_OVERRIDE);
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	pgstat_report_activity(STATE_RUNNING, entry);
-	SPI_connect();
-	call_prewarm(table, list_length(names) == 4 ? lfourth(names) : NULL);
-	SPI_finish();
+	prewarm_as_owner(makeRangeVar(lsecond(names), lthird(names), -1),
+	                 list_length(names) == 4 ? lfourth(names) : NULL);
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	ereport(LOG, errmsg("facevec prewarmed %s", table));

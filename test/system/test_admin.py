@@ -206,6 +206,8 @@ def test_listed_tables_are_loaded_after_a_restart():
             for name in ("faces", '"Odd, name"', "unlisted"):
                 create_gallery(db, name, 100)
             db.execute("ALTER TABLE faces ADD second facevec(2) DEFAULT '[1,2]'")
+            db.execute("""CREATE FUNCTION ext.facevec_prewarm(t regclass, col text, decoy int = 0)
+                          RETURNS bigint RETURN 1""")
         entries = 'nonsense, nowhere.a.b, postgres.public.faces.second,postgres.public."Odd, name"'
         server.configure({"shared_preload_libraries": "facevec", "facevec.prewarm_tables": entries})
         server.stop()

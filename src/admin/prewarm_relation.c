@@ -2,15 +2,17 @@
 
 #include "utils/snapmgr.h"
 
-#include "privacy.h"
-#include "target/arguments.h"
+#include "admin/prewarm_relation.h"
 #include "heap/rows.h"
+#include "privacy.h"
 #include "search/route.h"
+#include "target/arguments.h"
 #include "target/target.h"
 
-SQL_FUNCTION(facevec_prewarm)
+uint64
+prewarm_relation(Oid relation, const char *column)
 {
-	Target *target = target_open(relation_argument(fcinfo, 0), text_argument(fcinfo, 1), false);
+	Target *target = target_open(relation, column, false);
 	ScanSpec *spec = &target->spec;
 	uint64 pages = 0;
 	int cacheable = 0;
@@ -40,5 +42,10 @@ SQL_FUNCTION(facevec_prewarm)
 			pages += mirror->pages_refreshed;
 		}
 	target_close(target);
-	PG_RETURN_INT64(pages);
+	return pages;
+}
+
+SQL_FUNCTION(facevec_prewarm)
+{
+	PG_RETURN_INT64(prewarm_relation(relation_argument(fcinfo, 0), text_argument(fcinfo, 1)));
 }
