@@ -134,16 +134,15 @@ add_entry(Watch *watch, const WalChange *change)
 		watch->upkeep_due = change->stamp;
 }
 
-static void
+/* Returns false if its storage is not watched. */
+static bool
 add_change(const WalChange *change)
 {
 	uint64 half = change_log->next_entry / (RING_ENTRIES / 2);
 	Watch *watch = dshash_find(watches, &change->storage, true);
 
-	if (change->kind == CHANGE_MOVES_CATALOG)
-		update_watches(check_catalog_soon, change->stamp);
 	if (!watch)
-		return;
+		return false;
 	Assert(change->stamp > watch->stamp);
 	if (watch->is_catalog || change->kind == CHANGE_EMPTIES)
 		lose_track(watch, change->stamp);
@@ -154,6 +153,7 @@ add_change(const WalChange *change)
 	/* A busy table must not push a quiet one's few entries out of the ring. */
 	if (change_log->next_entry / (RING_ENTRIES / 2) != half)
 		update_watches(clear_backlog_soon, change->stamp);
+	return true;
 }
 
 static void
@@ -182,9 +182,18 @@ changes_set_followed(bool followed)
 static void
 add_stretch(const WalChanges *changes, XLogRecPtr end)
 {
-	for (int i = 0; i < changes->count; i++)
-		if (changes->items[i].stamp > change_log->position.lsn)
-			add_change(&changes->items[i]);
+	StorageId unwatched = {0}; /* a bulk load names the same one again and again */
+
+	for (const WalChange *change = changes->items; change < changes->items + changes->count;
+	     change++)
+	{
+		if (change->stamp <= change_log->position.lsn)
+			continue;
+		if (change->kind == CHANGE_MOVES_CATALOG)
+			update_watches(check_catalog_soon, change->stamp);
+		else if (memcmp(&change->storage, &unwatched, sizeof unwatched) != 0 && !add_change(change))
+			unwatched = change->storage;
+	}
 	change_log->position.lsn = Max(change_log->position.lsn, end);
 }
 

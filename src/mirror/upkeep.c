@@ -134,8 +134,9 @@ mirror_erase(Relation heap)
 		return;
 	flush_all_wal();
 	(void) changes_catch_up();
-	if (!changes_find(storage, &watch) ||
-	    (watch.last_removal > watch.erased && !erase_from_caches(heap, &watch)))
+	if (!changes_find(storage, &watch))
+		return;
+	if (watch.last_removal > watch.erased ? !erase_from_caches(heap, &watch) : !has_statistics)
 		return;
 
 	Watch *shared = changes_lock(storage);
