@@ -27,18 +27,21 @@ COMMENT ON TYPE face_probe IS 'an argument that takes a facevec, an array of num
 CREATE FUNCTION facevec_from_probe(anyelement) RETURNS facevec
     AS 'MODULE_PATHNAME', 'facevec_cast_any'
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
+CREATE FUNCTION facevec_to_probe(anyelement) RETURNS face_probe
+    AS 'MODULE_PATHNAME', 'facevec_cast_any'
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10;
 
 CREATE CAST (facevec AS face_probe) WITHOUT FUNCTION AS IMPLICIT;
-CREATE CAST (real[] AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (float8[] AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (smallint[] AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (integer[] AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (bigint[] AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (numeric[] AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (text AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (varchar AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (json AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
-CREATE CAST (jsonb AS face_probe) WITH FUNCTION facevec_from_probe(anyelement) AS IMPLICIT;
+CREATE CAST (real[] AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (float8[] AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (smallint[] AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (integer[] AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (bigint[] AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (numeric[] AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (text AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (varchar AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (json AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
+CREATE CAST (jsonb AS face_probe) WITH FUNCTION facevec_to_probe(anyelement) AS IMPLICIT;
 
 CREATE FUNCTION face_score(a face_probe, b face_probe) RETURNS float8
     AS 'MODULE_PATHNAME', 'face_score'

@@ -7,7 +7,7 @@ DECLARE
     theirs regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'vector');
     facevec regtype := ours || '.facevec';
     probe regtype := ours || '.face_probe';
-    converting text := format('WITH FUNCTION %s.facevec_from_probe(anyelement)', ours);
+    converting text := 'WITH FUNCTION %s.facevec_%s_probe(anyelement) AS %s';
     vector regtype;
     halfvec regtype;  -- NULL before pgvector 0.7
     item record;
@@ -33,8 +33,9 @@ BEGIN
                        (vector, facevec, 'WITHOUT FUNCTION AS ASSIGNMENT'),
                        (vector, probe, 'WITHOUT FUNCTION AS IMPLICIT'),
                        (facevec, halfvec, 'WITH INOUT AS ASSIGNMENT'),
-                       (halfvec, facevec, converting || ' AS ASSIGNMENT'),
-                       (halfvec, probe, converting || ' AS IMPLICIT')) AS casts (a, b, method)
+                       (halfvec, facevec, format(converting, ours, 'from', 'ASSIGNMENT')),
+                       (halfvec, probe, format(converting, ours, 'to', 'IMPLICIT')))
+               AS casts (a, b, method)
          WHERE num_nulls(a, b) = 0
            AND NOT EXISTS (SELECT FROM pg_cast WHERE castsource = a AND casttarget = b)
     LOOP
@@ -42,7 +43,8 @@ BEGIN
     END LOOP;
 
     -- Lists and text as probes of pgvector's columns; and the pairs of types that the implicit cast
-    -- would leave with two operators to choose from.
+    -- would leave with two operators to choose from. Another role's operator in the place of one
+    -- of these is not taken for ours: the CREATE fails.
     FOR item IN
         SELECT *
           FROM (VALUES ('<=>', 'cosine_distance'), ('<->', 'l2_distance'),
@@ -53,7 +55,8 @@ BEGIN
          WHERE a IS NOT NULL
            AND NOT EXISTS (SELECT FROM pg_operator
                             WHERE oprname = operator AND oprnamespace = ours
-                              AND oprleft = a AND oprright = b)
+                              AND oprleft = a AND oprright = b
+                              AND (SELECT rolsuper FROM pg_roles WHERE oid = oprowner))
     LOOP
         EXECUTE format(
             $sql$CREATE FUNCTION %1$s.facevec_%3$s(%4$s, %5$s) RETURNS float8
