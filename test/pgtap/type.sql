@@ -1,4 +1,4 @@
-SELECT plan(17);
+SELECT plan(18);
 
 SELECT is('[10000,10000]'::facevec <-> '[10001,10001]', sqrt(2::float8), 'an offset costs no digits');
 SELECT is('[3e38,3e38]'::facevec <=> '[1e-45,1e-45]', 0::float8, 'extreme magnitudes have a cosine');
@@ -36,6 +36,7 @@ SELECT results_eq(
     $$SELECT typname::text COLLATE "default" FROM pg_type WHERE typcategory = 'f' AND typispreferred$$,
     ARRAY['facevec'], 'facevec is the preferred type of its category');
 
+SELECT is(facevec_from_probe('[1,2]'::json), '[1,2]', 'any probe converts');
 SELECT is('[1,2]'::facevec || '[3]', '[1,2,3]', '|| joins vectors');
 SELECT throws_ok($$SELECT array_fill(1, ARRAY[16000])::facevec || '[1]'$$, '54000', NULL,
                  '|| keeps the limit');
