@@ -19,7 +19,7 @@ EXPLAIN (COSTS OFF) SELECT id FROM faces ORDER BY embedding <=> '[1,0]';
 SELECT embedding <=> '[1,0]' AS distance FROM faces ORDER BY 1;
 SELECT id, embedding <-> '[1,0]' AS distance FROM faces ORDER BY 2;
 SELECT id, '[1,0]' <#> embedding AS distance FROM faces ORDER BY 2;
--- A second TRUNCATE rebuilds the index in the same file
+-- A second TRUNCATE reuses the file
 BEGIN;
 TRUNCATE faces;
 INSERT INTO faces VALUES (6, '[9,9]'), (7, '[1,1]');

@@ -17,32 +17,6 @@
 #define pgstat_get_local_beentry_by_index pgstat_fetch_stat_local_beentry
 #endif
 
-/* Names the relation's present storage: it changes with TRUNCATE and with a rewrite. */
-static inline void
-relation_storage(Relation relation, Oid *tablespace, Oid *file_number)
-{
-#if PG_VERSION_NUM >= 160000
-	*tablespace = relation->rd_locator.spcOid;
-	*file_number = relation->rd_locator.relNumber;
-#else
-	*tablespace = relation->rd_node.spcNode;
-	*file_number = relation->rd_node.relNode;
-#endif
-}
-
-/* Whether this transaction made the relation's storage. */
-static inline bool
-relation_storage_is_new(Relation relation)
-{
-#if PG_VERSION_NUM >= 160000
-	SubTransactionId replaced = relation->rd_firstRelfilelocatorSubid;
-#else
-	SubTransactionId replaced = relation->rd_firstRelfilenodeSubid;
-#endif
-	return relation->rd_createSubid != InvalidSubTransactionId ||
-	       replaced != InvalidSubTransactionId;
-}
-
 /* The main file of a permanent relation, relative to the data directory. */
 static inline char *
 relation_file(Relation relation)
@@ -64,16 +38,6 @@ pin_if_holds(Buffer buffer, Relation relation, BlockNumber block)
 	return ReadRecentBuffer(relation->rd_locator, MAIN_FORKNUM, block, buffer);
 #else
 	return ReadRecentBuffer(relation->rd_node, MAIN_FORKNUM, block, buffer);
-#endif
-}
-
-static inline IndexScanDesc
-begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys)
-{
-#if PG_VERSION_NUM >= 180000
-	return index_beginscan(table, index, snapshot, NULL, keys, 0);
-#else
-	return index_beginscan(table, index, snapshot, keys, 0);
 #endif
 }
 
@@ -112,16 +76,9 @@ check_select_privileges(Relation relation, Bitmapset *columns)
 #endif
 
 #if PG_VERSION_NUM >= 180000
-#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
-#define EXECUTOR_RUN_ARGUMENTS query, direction, count
-/* Disabled nodes outweigh any cost, and a sequential scan may have one. */
-#define forbid_path(path) ((path)->disabled_nodes += 1000)
-#define count_explained_search(scan) ((scan)->instrument ? (scan)->instrument->nsearches++ : 0)
+#define pathkey_descends(pathkey) ((pathkey)->pk_cmptype == COMPARE_GT)
 #else
-#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
-#define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
-#define forbid_path(path) ((void) 0)
-#define count_explained_search(scan) ((void) 0)
+#define pathkey_descends(pathkey) ((pathkey)->pk_strategy == BTGreaterStrategyNumber)
 #endif
 
 #endif

@@ -3,8 +3,8 @@
 
 #include "fmgr.h"
 
-#include "index/demand.h"
 #include "admin/prewarm.h"
+#include "plan/planner.h"
 #include "privacy.h"
 #include "settings.h"
 #include "target/gallery_lock.h"
@@ -23,6 +23,6 @@ _PG_init(void)
 	install_gallery_hook();
 	keep_gallery_type_through_upgrade();
 	install_statistics_guard();
-	install_demand_hook();
+	install_planner_hooks();
 	prewarm_at_server_start();
 }

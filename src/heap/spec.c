@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
@@ -44,6 +45,9 @@ spec_add_heap(ScanSpec *spec, Relation table)
 	int natts = RelationGetNumberOfAttributes(spec->relation);
 
 	Assert(spec->snapshot != NULL && spec->heap_count < MAX_HEAPS);
+	if (!RelationIsPermanent(table) && RecoveryInProgress())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		        errmsg("cannot access temporary or unlogged relations during recovery"));
 	if (spec->heap_count == 0)
 		spec->heaps = MemoryContextAlloc(spec->context, sizeof(Heap));
 	else if (pg_popcount32(spec->heap_count) == 1)

@@ -10,6 +10,7 @@
 #include "utils/snapshot.h"
 #include "utils/sortsupport.h"
 
+#include "heap/condition.h"
 #include "heap/row_id.h"
 #include "type/storage.h"
 
@@ -31,11 +32,9 @@ struct Predicate
 {
 	bool (*passes)(Predicate *predicate, const Heap *heap, HeapTuple tuple);
 
-	/* An estimate of the share that passes. */
-	double (*selectivity)(Predicate *predicate, const Heap *heap);
-
-	/* The sorted roots of all rows that may pass, or NULL if no index finds `limit` or fewer. */
-	RowId *(*narrow)(Predicate *predicate, const Heap *heap, size_t limit, size_t *count);
+	TagCondition condition; /* what the engine can test of it */
+	bool excludes_hidden;   /* no row that the user may not know of passes that condition */
+	double selectivity;     /* an estimate of the share of the condition's rows that pass */
 };
 
 /* Its pointers are valid until the next row is asked for. */
@@ -85,6 +84,13 @@ struct ScanSpec
 	 * the predicate itself. `ordering` may be NULL.
 	 */
 	RowCursor *(*open_query)(ScanSpec *spec, const Ordering *ordering);
+
+	/*
+	 * If the caller has another way to its rows: how many rows a probe may fetch before that way is
+	 * the better one. The search then sets `abandoned` and ends, as it does if the caller sets it.
+	 */
+	double patience;
+	bool abandoned;
 
 	/* The columns that come with each row. */
 	int output_count;

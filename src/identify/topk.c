@@ -177,6 +177,7 @@ topk(FunctionCallInfo fcinfo, bool batch)
 	if (per)
 		call.label = target_output(target, per, "per");
 	target_filter(target, jsonb_argument(fcinfo, ARG_FILTER));
+	target->has_one_probe = !batch;
 	target_prepare(target, GetActiveSnapshot());
 	if (!PG_ARGISNULL(ARG_PROBE))
 		probes = read_probes(&target->spec, metric, PG_GETARG_DATUM(ARG_PROBE), probe_type, batch);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/amapi.h"
 #include "access/tableam.h"
 #include "catalog/pg_amop.h"
 #include "catalog/pg_opclass.h"
@@ -15,13 +16,12 @@
 #include "utils/syscache.h"
 
 #include "common/metric.h"
-#include "index/index.h"
 #include "privacy.h"
 
 static void
 check_definition(Relation table, IndexInfo *definition)
 {
-	/* The planner would drop the predicate from the query, and the scan returns every row. */
+	/* An index marks a whole column, so a predicate or an expression would mean nothing. */
 	if (definition->ii_Predicate != NIL)
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -105,13 +105,20 @@ validate_class(Oid class)
 	return valid;
 }
 
+/* An index that needs a key and has no search operator gets no path, so nothing asks for a cost. */
+static void
+estimate_no_scan(struct PlannerInfo *root, struct IndexPath *path, double loops, Cost *startup,
+                 Cost *total, Selectivity *selectivity, double *correlation, double *pages)
+{
+	elog(ERROR, "a facevec index cannot be scanned");
+}
+
 SQL_FUNCTION(facevec_handler)
 {
 	IndexAmRoutine *method = makeNode(IndexAmRoutine);
 
 	method->amstrategies = METRIC_HAMMING;
 	method->amcanorderbyop = true;
-	method->amoptionalkey = true;
 	method->ampredlocks = true; /* on the table */
 	method->amparallelvacuumoptions = VACUUM_OPTION_NO_PARALLEL;
 	method->ambuild = build;
@@ -119,12 +126,8 @@ SQL_FUNCTION(facevec_handler)
 	method->aminsert = insert;
 	method->ambulkdelete = bulk_delete;
 	method->amvacuumcleanup = vacuum_cleanup;
-	method->amcostestimate = estimate_scan_cost;
+	method->amcostestimate = estimate_no_scan;
 	method->amoptions = parse_options;
 	method->amvalidate = validate_class;
-	method->ambeginscan = scan_begin;
-	method->amrescan = scan_restart;
-	method->amgettuple = scan_next;
-	method->amendscan = scan_end;
 	PG_RETURN_POINTER(method);
 }

@@ -1,34 +1,65 @@
-/* Candidates from the engine's cache of a heap. */
+/* Candidates from the engine's caches of the heaps, in one request with one threshold. */
 #include "postgres.h"
 
-#include "mirror/mirror.h"
 #include "search/source.h"
+
+static uint64
+pages_refreshed(const Route *route)
+{
+	uint64 pages = 0;
+
+	for (int i = 0; i < route->heap_count; i++)
+		pages += route->mirrors[i]->pages_refreshed;
+	return pages;
+}
+
+static Answers *
+copy_answers(Route *route, Reply reply)
+{
+	Answers *answers = MemoryContextAllocHuge(CurrentMemoryContext, reply.length);
+	const Candidate *end = (const Candidate *) ((const char *) answers + reply.length);
+
+	memcpy(answers, reply.body, reply.length);
+	if (route->heap_count < route->spec->heap_count)
+		for (Candidate *next = answers_candidates(answers); next < end; next++)
+			next->cache = route->heaps[next->cache];
+	return answers;
+}
 
 static Answers *
 propose(Route *route, Question question)
 {
-	Mirror *mirror = route->spec->heaps[route->heap].mirror;
-	SearchRequest request = {.key = mirror->key,
-	                         .stamp = mirror->stamp,
-	                         .want = question.want,
-	                         .max_distance = question.max_distance,
-	                         .metric = question.metric,
-	                         .probes = question.count};
-	uint64 refreshed = mirror->pages_refreshed;
-	Reply reply = mirror_call(mirror, OP_SEARCH, &request, sizeof request, question.probes,
-	                          question.count * value_bytes(route->spec->shape));
-	Answers *answers = NULL;
+	const ScanSpec *spec = route->spec;
+	SearchMessage message = {.head = {.want = question.want,
+	                                  .max_distance = question.max_distance,
+	                                  .metric = question.metric,
+	                                  .probe_count = question.count,
+	                                  .cache_count = route->heap_count,
+	                                  .most_candidates = route->budget},
+	                         .probes = question.probes};
 
-	route->report->pages_refreshed += mirror->pages_refreshed - refreshed;
-	route->engine_failed = reply.status != STATUS_SUCCESS && reply.status != STATUS_TOO_LARGE;
-	if (reply.status == STATUS_SUCCESS)
+	if (spec->predicate)
 	{
-		answers = MemoryContextAllocHuge(CurrentMemoryContext, reply.length);
-		memcpy(answers, reply.body, reply.length);
+		const TagCondition *condition = &spec->predicate->condition;
+
+		message.head.step_count = condition_step_count(condition);
+		message.head.member_count = condition_member_count(condition);
+		message.steps = (const ConditionStep *) condition->steps.data;
+		message.members = (const int64 *) condition->members.data;
+	}
+
+	uint64 refreshed = pages_refreshed(route);
+	Reply reply = mirror_search(route->mirrors, message);
+	Answers *answers = reply.status == STATUS_SUCCESS ? copy_answers(route, reply) : NULL;
+
+	link_scrub(SERVICE_ENGINE);
+	route->report->pages_refreshed += pages_refreshed(route) - refreshed;
+	route->engine_failed = !answers && reply.status != STATUS_TOO_LARGE;
+	if (answers)
+	{
 		route->cached_rows = answers->head.rows_scanned;
 		report_path(route->report, answers->head.on_gpu ? PATH_GPU : PATH_CPU);
 	}
-	link_scrub(SERVICE_ENGINE);
 	return answers;
 }
 

@@ -14,6 +14,7 @@
 #include "heap/pins.h"
 #include "heap/rows.h"
 #include "search/iterator.h"
+#include "search/odd_rows.h"
 #include "search/route.h"
 #include "search/stream.h"
 
@@ -22,8 +23,6 @@
 #define USUAL_GROUP 8
 /* Buffer headers are prefetched for this group and half of the next. */
 #define LOOK_AHEAD 24
-/* However many heaps share the budget, each may hold this many candidates. */
-#define LEAST_BUDGET 1024
 
 typedef struct SeenRow
 {
@@ -49,7 +48,7 @@ struct Search
 	MemoryContext context;
 	MemoryContext probe_context;
 	int stream_count;
-	CandidateStream *streams;
+	CandidateStream streams[MAX_ROUTES];
 	SearchReport report;
 
 	Question question; /* from the current probe on */
@@ -104,9 +103,8 @@ verify_row(Search *search, const Row *row)
 
 /* A source that goes on where it ended repeats none of its rows, so they need no remembering. */
 static bool
-is_new_row(Search *search, const Route *route, RowId root)
+is_new_row(Search *search, const Route *route, uint64 serial)
 {
-	uint64 serial = row_serial(route->heap, root);
 	bool repeated;
 
 	if (route->position)
@@ -126,7 +124,7 @@ verify_group(Search *search, CandidateStream *stream, double ceiling)
 	double to_beat = nearest_verified(search, -INFINITY);
 	uint64 missing = search->rows_needed - Min(search->rows_needed, search->passed);
 	uint64 passed = search->passed;
-	RowId roots[LARGEST_GROUP];
+	uint64 serials[LARGEST_GROUP];
 	size_t count = 0;
 
 	expect_pages(stream->next, Min(stream->round_end - stream->next, LOOK_AHEAD));
@@ -134,14 +132,13 @@ verify_group(Search *search, CandidateStream *stream, double ceiling)
 		missing = Max(missing, USUAL_GROUP);
 	do
 	{
-		RowId root = stream->next++->row;
-
-		if (is_new_row(search, route, root))
-			roots[count++] = root;
+		serials[count] = row_serial((int) stream->next->cache, stream->next->row);
+		count += is_new_row(search, route, serials[count]);
+		stream->next++;
 	} while (count < LARGEST_GROUP && stream->next < stream->end &&
 	         stream->next->bound <= ceiling && (count < missing || stream->next->bound < to_beat));
 
-	RowCursor *cursor = route->source->open_rows(route, roots, count);
+	RowCursor *cursor = route->source->open_rows(route, serials, count);
 
 	for (const Row *row; (row = rows_next(cursor));)
 		verify_row(search, row);
@@ -176,6 +173,8 @@ search_next(Search *search, double ceiling)
 		CandidateStream *nearest = NULL;
 
 		CHECK_FOR_INTERRUPTS();
+		if (search->spec->abandoned)
+			return NULL;
 		for (int i = 0; i < search->stream_count; i++)
 			if (stream_frontier(&search->streams[i]) < frontier)
 			{
@@ -244,8 +243,9 @@ search_begin(ScanSpec *spec, Metric metric)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "facevec search", ALLOCSET_DEFAULT_SIZES);
-	Search *search = MemoryContextAllocZero(context, sizeof *search);
-	int count = spec->open_query ? 1 : spec->heap_count;
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Search *search = palloc0(sizeof *search);
+	Route routes[MAX_ROUTES];
 
 	Assert((metric == METRIC_HAMMING) == (spec->shape.element == ELEMENT_HASH));
 	search->spec = spec;
@@ -253,15 +253,34 @@ search_begin(ScanSpec *spec, Metric metric)
 	search->probe_context = AllocSetContextCreate(context, "facevec probe", ALLOCSET_DEFAULT_SIZES);
 	search->question.metric = metric;
 	search->verified.ph_compare = nearer_first;
-	search->stream_count = count;
-	search->streams = MemoryContextAllocZero(context, count * sizeof(CandidateStream));
-	for (int i = 0; i < count; i++)
-		search->streams[i].route = (Route){.spec = spec,
-		                                   .heap = i,
-		                                   .report = &search->report,
-		                                   .budget = Max(candidate_budget() / count, LEAST_BUDGET)};
+	search->stream_count = routes_init(routes, spec, &search->report);
+	for (int i = 0; i < search->stream_count; i++)
+		search->streams[i].route = routes[i];
+	MemoryContextSwitchTo(caller);
 	report_start(&search->report, spec);
 	return search;
+}
+
+RowCursor *
+search_odd_rows(Search *search, uint32 oddities)
+{
+	Route *routes[MAX_ROUTES];
+	int count = 0;
+
+	for (int i = 0; i < search->stream_count; i++)
+		if (search->streams[i].route.oddities & oddities)
+			routes[count++] = &search->streams[i].route;
+	return count > 0 ? odd_rows_open(routes, count, oddities) : NULL;
+}
+
+double
+search_longest(const Search *search)
+{
+	double longest = 0;
+
+	for (int i = 0; i < search->stream_count; i++)
+		longest = Max(longest, search->streams[i].route.longest);
+	return longest;
 }
 
 const SearchReport *

@@ -51,6 +51,13 @@ extern bool search_next_probe(Search *search);
  */
 extern Match *search_next(Search *search, double ceiling);
 
+/*
+ * Once there is a probe: the rows of every page that may have one of these oddities (ODD_NULL and
+ * so on), or NULL if none has; and a norm that no row exceeds but those with ODD_EXTREME.
+ */
+extern RowCursor *search_odd_rows(Search *search, uint32 oddities);
+extern double search_longest(const Search *search);
+
 extern const SearchReport *search_report(const Search *search);
 
 /* Frees the search and returns its figures, for a caller that publishes them itself. */

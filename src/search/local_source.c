@@ -101,7 +101,8 @@ offer_row(LocalScan *scan, const Row *row)
 		                   : value_distance(scan->question.metric, row->value, probe, scan->shape);
 
 		if (bound <= selection->limit)
-			select_row(scan, selection, (Candidate){row->root, bound});
+			select_row(scan, selection,
+			           (Candidate){.row = row->root, .bound = bound, .cache = row->heap});
 	}
 }
 
@@ -175,7 +176,7 @@ propose(Route *route, Question question)
 			scan.selections[i].probe = bound_probe(question.metric, probe, scan.shape.dims);
 	}
 
-	RowCursor *cursor = open_whole_heap(route);
+	RowCursor *cursor = open_all_rows(route);
 
 	for (const Row *row; keep_to_budget(&scan, route->budget) && (row = rows_next(cursor));)
 		offer_row(&scan, row);

@@ -15,12 +15,14 @@
 
 /* Up to this many rows are asked for with a LIMIT, which spares the server a full sort. */
 #define ROUND_ROWS 1024
+/* More than a useful threshold usually leaves. */
+#define MATCHES_EXPECTED 256
 
 typedef struct QueryRows
 {
 	RowCursor cursor; /* over the candidates that are being verified */
-	const RowId *next;
-	const RowId *end;
+	const uint64 *next;
+	const uint64 *end;
 
 	double floor;         /* the first query gave every row that is nearer than this */
 	RowCursor *unlimited; /* the second query */
@@ -76,9 +78,10 @@ propose(Route *route, Question question)
 		query->first_root = query->count = 0;
 		query->context =
 			AllocSetContextCreate(CurrentMemoryContext, "facevec rows", ALLOCSET_DEFAULT_SIZES);
-		/* A threshold usually leaves few rows. */
-		if (question.want <= ROUND_ROWS || question.max_distance != INFINITY)
-			ordering.limit = Min(question.want, ROUND_ROWS);
+		if (question.want <= ROUND_ROWS)
+			ordering.limit = question.want;
+		else if (question.max_distance != INFINITY)
+			ordering.limit = MATCHES_EXPECTED;
 	}
 	if (ordering.limit != WANT_ALL)
 	{
@@ -125,13 +128,13 @@ leave_kept(RowCursor *cursor)
 }
 
 static RowCursor *
-open_kept(Route *route, const RowId *roots, size_t count)
+open_kept(Route *route, const uint64 *serials, size_t count)
 {
 	QueryRows *query = route->position;
 
 	query->cursor = (RowCursor){next_kept, leave_kept};
-	query->next = roots;
-	query->end = roots + count;
+	query->next = serials;
+	query->end = serials + count;
 	return &query->cursor;
 }
 

@@ -13,27 +13,44 @@ static const char *const path_names[] = {
 	[PATH_LOCAL] = "local", [PATH_SQL] = "sql", [PATH_CPU] = "cpu", [PATH_GPU] = "gpu"};
 
 static Oid searcher; /* the role that made the last search */
+static uint64 published;
 static SearchReport last;
 static instr_time last_duration;
+
+const char *
+path_name(SearchPath path)
+{
+	return path_names[path];
+}
 
 void
 report_start(SearchReport *report, const ScanSpec *spec)
 {
 	*report = (SearchReport){.relation = RelationGetRelid(spec->relation),
 	                         .attnum = spec->attnum,
-	                         .path = spec->open_query ? PATH_SQL : PATH_LOCAL};
+	                         .path = spec->open_query ? PATH_SQL : PATH_LOCAL,
+	                         .is_query = spec->open_query != NULL,
+	                         .hides_rows = spec->hides_rows,
+	                         .published = published};
 	INSTR_TIME_SET_CURRENT(report->started);
 }
 
 void
 report_publish(const SearchReport *report)
 {
+	bool used_engine = report->is_query && published > report->published && last.path > PATH_SQL;
+	bool is_counted = used_engine && last.relation == report->relation;
+	SearchPath path = used_engine ? last.path : report->path;
+
 	searcher = GetUserId();
+	published++;
 	last = *report;
+	last.path = path;
 	INSTR_TIME_SET_CURRENT(last_duration);
 	INSTR_TIME_SUBTRACT(last_duration, report->started);
-	statistics_count_search(report->relation, report->attnum, report->path,
-	                        INSTR_TIME_GET_MILLISEC(last_duration));
+	if (!is_counted)
+		statistics_count_search(last.relation, last.attnum, path,
+		                        INSTR_TIME_GET_MILLISEC(last_duration));
 }
 
 SQL_FUNCTION(facevec_last_search)
@@ -46,8 +63,7 @@ SQL_FUNCTION(facevec_last_search)
 		UInt64GetDatum(last.rounds),
 		Float8GetDatum(INSTR_TIME_GET_MILLISEC(last_duration)),
 	};
-	/* What a query scans is the executor's business, and may be hidden by a policy. */
-	bool nulls[lengthof(values)] = {[1] = last.path == PATH_SQL};
+	bool nulls[lengthof(values)] = {[1] = last.is_query, [3] = last.hides_rows && !last.is_query};
 	TupleDesc columns;
 
 	/* A SECURITY DEFINER function searches faces that its caller may not see. */

@@ -16,8 +16,13 @@ typedef struct SearchReport
 	uint64 candidates_verified;
 	uint64 pages_refreshed;
 	uint64 rounds; /* requests for candidates */
+	bool is_query; /* what it scans is the executor's business, and may be hidden by a policy */
+	bool hides_rows;
+	uint64 published; /* reports before it, to tell whether its query ran a face scan */
 	instr_time started;
 } SearchReport;
+
+extern const char *path_name(SearchPath path);
 
 extern void report_start(SearchReport *report, const ScanSpec *spec);
 extern void report_publish(const SearchReport *report);

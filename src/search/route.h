@@ -5,6 +5,12 @@
 #include "mirror/mirror.h"
 #include "search/source.h"
 
+/* The heaps that the engine can cache make one route, and the others a second. */
+#define MAX_ROUTES 2
+
+/* Returns their number. They allocate in the current memory context. */
+extern int routes_init(Route routes[MAX_ROUTES], ScanSpec *spec, SearchReport *report);
+
 /* Chooses a source for one round, and returns its answer. */
 extern Answers *route_ask(Route *route, Question question);
 
@@ -23,5 +29,11 @@ extern Mirror *route_mirror(ScanSpec *spec, int heap, uint64 probes);
 /* Whether facevec.device lets the engine work at all, and whether it must do all that it can. */
 extern bool engine_is_allowed(void);
 extern bool engine_is_forced(void);
+
+/* Whether the engine's last answer to this session came from a GPU, or must. */
+extern bool engine_expects_gpu(void);
+
+/* The time of one round on the engine, counted in rows fetched at random: about a microsecond. */
+extern double engine_round_cost(double rows, Shape shape);
 
 #endif

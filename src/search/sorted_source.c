@@ -14,13 +14,11 @@
 
 /* Enough that a round's own costs vanish beside its fetches. */
 #define ROUND_ROWS 1024
-/* The server's smallest work_mem. */
-#define LEAST_SORT_KB 64
 
 enum
 {
 	DISTANCE,
-	ROOT,
+	SERIAL,
 	COLUMN_COUNT,
 };
 
@@ -31,21 +29,20 @@ typedef struct SortedRows
 } SortedRows;
 
 static SortedRows *
-sort_heap(Route *route, Question question)
+sort_rows(Route *route, Question question)
 {
 	SortedRows *sorted = palloc(sizeof *sorted);
 	TupleDesc columns = CreateTemplateTupleDesc(COLUMN_COUNT);
 
 	TupleDescInitEntry(columns, DISTANCE + 1, NULL, FLOAT8OID, -1, 0);
-	TupleDescInitEntry(columns, ROOT + 1, NULL, INT8OID, -1, 0);
+	TupleDescInitEntry(columns, SERIAL + 1, NULL, INT8OID, -1, 0);
 	sorted->slot = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
-	sorted->sort = tuplesort_begin_heap(
-		columns, 1, &(AttrNumber){DISTANCE + 1}, &(Oid){Float8LessOperator}, &(Oid){InvalidOid},
-		&(bool){false}, Max(work_mem / route->spec->heap_count, LEAST_SORT_KB), NULL,
-		TUPLESORT_NONE);
+	sorted->sort =
+		tuplesort_begin_heap(columns, 1, &(AttrNumber){DISTANCE + 1}, &(Oid){Float8LessOperator},
+	                         &(Oid){InvalidOid}, &(bool){false}, work_mem, NULL, TUPLESORT_NONE);
 
 	TupleTableSlot *slot = sorted->slot;
-	RowCursor *cursor = open_whole_heap(route);
+	RowCursor *cursor = open_all_rows(route);
 
 	for (const Row *row; (row = rows_next(cursor)); route->report->rows_scanned++)
 	{
@@ -57,8 +54,8 @@ sort_heap(Route *route, Question question)
 			continue;
 		ExecClearTuple(slot);
 		slot->tts_values[DISTANCE] = Float8GetDatum(distance);
-		slot->tts_values[ROOT] = UInt64GetDatum(row->root);
-		slot->tts_isnull[DISTANCE] = slot->tts_isnull[ROOT] = false;
+		slot->tts_values[SERIAL] = UInt64GetDatum(row_serial(row->heap, row->root));
+		slot->tts_isnull[DISTANCE] = slot->tts_isnull[SERIAL] = false;
 		tuplesort_puttupleslot(sorted->sort, ExecStoreVirtualTuple(slot));
 	}
 	rows_close(cursor);
@@ -70,7 +67,7 @@ static Answers *
 propose(Route *route, Question question)
 {
 	if (!route->position)
-		route->position = sort_heap(route, question);
+		route->position = sort_rows(route, question);
 
 	SortedRows *sorted = route->position;
 	Answers *answers = answers_allocate(1, ROUND_ROWS);
@@ -81,8 +78,12 @@ propose(Route *route, Question question)
 	       tuplesort_gettupleslot(sorted->sort, true, false, sorted->slot, NULL))
 	{
 		slot_getallattrs(sorted->slot);
+
+		uint64 serial = DatumGetUInt64(sorted->slot->tts_values[SERIAL]);
+
 		candidates[count++] =
-			(Candidate){.row = DatumGetUInt64(sorted->slot->tts_values[ROOT]),
+			(Candidate){.row = serial_root(serial),
+		                .cache = serial_heap(serial),
 		                .bound = DatumGetFloat8(sorted->slot->tts_values[DISTANCE])};
 	}
 	/* The next round may start with a tie of this one's last row. */

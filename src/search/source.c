@@ -30,14 +30,49 @@ candidate_budget(void)
 }
 
 RowCursor *
-open_heap_rows(Route *route, const RowId *roots, size_t count)
+open_heap_rows(Route *route, const uint64 *serials, size_t count)
 {
-	return rows_open_roots(route->spec, route->heap, roots, count);
+	return rows_open_roots(route->spec, ALL_HEAPS, serials, count);
+}
+
+typedef struct RouteCursor
+{
+	RowCursor cursor;
+	Route *route;
+	int current;
+	RowCursor *heap;
+} RouteCursor;
+
+static const Row *
+next_of_heaps(RowCursor *base)
+{
+	RouteCursor *cursor = (RouteCursor *) base;
+	const Row *row;
+
+	while (!(row = rows_next(cursor->heap)) && cursor->current + 1 < cursor->route->heap_count)
+	{
+		rows_close(cursor->heap);
+		cursor->heap = rows_open(cursor->route->spec, cursor->route->heaps[++cursor->current]);
+	}
+	return row;
+}
+
+static void
+close_heaps(RowCursor *cursor)
+{
+	rows_close(((RouteCursor *) cursor)->heap);
+	pfree(cursor);
 }
 
 RowCursor *
-open_whole_heap(Route *route)
+open_all_rows(Route *route)
 {
-	return route->narrowed ? open_heap_rows(route, route->narrowed, route->narrowed_count)
-	                       : rows_open(route->spec, route->heap);
+	if (route->heap_count == route->spec->heap_count)
+		return rows_open(route->spec, ALL_HEAPS);
+
+	RouteCursor *cursor = palloc(sizeof *cursor);
+
+	*cursor = (RouteCursor){
+		{next_of_heaps, close_heaps}, route, 0, rows_open(route->spec, route->heaps[0])};
+	return &cursor->cursor;
 }

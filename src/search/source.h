@@ -3,6 +3,7 @@
 #define FACEVEC_SEARCH_SOURCE_H
 
 #include "heap/spec.h"
+#include "mirror/mirror.h"
 #include "search/report.h"
 
 /* One round. The fields mean what they do in SearchRequest. */
@@ -16,7 +17,10 @@ typedef struct Question
 	bool repeated; /* an earlier answer for these probes fell short */
 } Question;
 
-/* One palloc'd chunk, laid out like the engine's reply. It covers at least the first probe. */
+/*
+ * One palloc'd chunk, laid out like the engine's reply, but a candidate's `cache` is its heap's
+ * number in the spec. It covers at least the first probe.
+ */
 typedef struct Answers
 {
 	SearchReply head;
@@ -42,8 +46,8 @@ typedef struct Source
 	/* NULL if it cannot answer, and the route must choose another. */
 	Answers *(*propose)(Route *route, Question question);
 
-	/* The rows of some candidates of its last answer. */
-	RowCursor *(*open_rows)(Route *route, const RowId *roots, size_t count);
+	/* The rows of some candidates of its last answer, each named by its row_serial(). */
+	RowCursor *(*open_rows)(Route *route, const uint64 *serials, size_t count);
 
 	/*
 	 * For a source that serves one probe and goes on where its last round ended, and so repeats no
@@ -52,33 +56,34 @@ typedef struct Source
 	void (*finish)(Route *route);
 } Source;
 
-/* The way to one heap's candidates, or a query's, and what has been learned about it. */
+/* The way to the candidates of some heaps, or of a query, and what has been learned about it. */
 struct Route
 {
 	ScanSpec *spec;
-	int heap;
+	int heap_count;
+	int *heaps; /* their numbers in the spec */
 	SearchReport *report;
 	uint64 budget; /* its share of candidate_budget() */
 
 	const Source *source; /* of the last answer */
 	void *position;       /* of a source that has `finish` */
 
+	bool is_cacheable;
 	bool engine_failed;
-	uint64 cached_rows; /* 0 until the engine has answered */
-
-	/* The few rows that an index says may pass the predicate; NULL while there are too many. */
-	RowId *narrowed;
-	size_t narrowed_count;
-	size_t narrowing_limit; /* the highest tried */
+	Mirror **mirrors;   /* of the heaps, once the engine has been chosen */
+	uint64 cached_rows; /* that pass the condition; 0 until the engine has answered */
+	uint32 oddities;    /* as in SearchReply; all of them, and no limit, without the engine */
+	double longest;
+	double spent; /* on the current probe, as ScanSpec.patience counts */
 };
 
 /* Source.open_rows for candidates that are in the heap. */
-extern RowCursor *open_heap_rows(Route *route, const RowId *roots, size_t count);
+extern RowCursor *open_heap_rows(Route *route, const uint64 *serials, size_t count);
 
-/* Every row of the heap that may pass the predicate. */
-extern RowCursor *open_whole_heap(Route *route);
+/* Every row of its heaps. */
+extern RowCursor *open_all_rows(Route *route);
 
-extern const Source engine_source; /* the heap's cache; needs its mirror */
+extern const Source engine_source; /* the heaps' caches; needs route->mirrors */
 extern const Source local_source;  /* one scan in this backend, shared by many probes */
 extern const Source sorted_source; /* a scan and a sort, for more rows than fit the budget */
 extern const Source query_source;  /* spec->open_query */

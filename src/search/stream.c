@@ -30,15 +30,15 @@
 
 /* Candidates are verified only as needed, so a few spare ones cost the engine alone. */
 static uint64
-first_round_size(uint64 rows_needed, bool has_predicate)
+first_round_size(uint64 rows_needed, bool discards)
 {
 	if (rows_needed >= (uint64) COUNTLESS)
 		return WANT_ALL;
-	return has_predicate ? 4 * rows_needed + 16 : rows_needed + rows_needed / 8 + 2;
+	return discards ? 4 * rows_needed + 16 : rows_needed + rows_needed / 8 + 2;
 }
 
 /* Two standard deviations above the mean, so that one search in fifty needs another round. */
-uint64
+static uint64
 rows_to_examine(uint64 rows_needed, double selectivity)
 {
 	double discarded =
@@ -78,16 +78,13 @@ void
 stream_reset(CandidateStream *stream, uint64 rows_needed)
 {
 	const ScanSpec *spec = stream->route.spec;
-	Predicate *predicate = spec->open_query ? NULL : spec->predicate;
+	bool discards = !spec->open_query && spec->predicate && spec->predicate->selectivity < 1;
 
 	drop(&stream->shared);
-	stream->shared_size = first_round_size(rows_needed, predicate != NULL);
-	if (predicate)
-	{
-		double selectivity = predicate->selectivity(predicate, &spec->heaps[stream->route.heap]);
-
-		stream->shared_size = Max(stream->shared_size, rows_to_examine(rows_needed, selectivity));
-	}
+	stream->shared_size = first_round_size(rows_needed, discards);
+	if (discards)
+		stream->shared_size =
+			Max(stream->shared_size, rows_to_examine(rows_needed, spec->predicate->selectivity));
 	stream->shared_repeated = false;
 	stream->probes_served = stream->shortfalls = 0;
 }
@@ -107,9 +104,9 @@ serve_shared(CandidateStream *stream, Question question)
 	if (!stream->shared || stream->shared_used == stream->shared->head.answered)
 	{
 		uint64 each = stream->shared_size == WANT_ALL ? 1 : stream->shared_size;
+		uint64 fit = Min(stream->route.budget / each, MAX_PROBES_PER_REQUEST);
 
-		question.count =
-			Min(Min(question.count, MAX_PROBES_PER_REQUEST), Max(stream->route.budget / each, 1));
+		question.count = Min(question.count, Max(fit, 1));
 		question.want = stream->shared_size;
 		question.repeated = stream->shared_repeated;
 		drop(&stream->shared);

@@ -45,7 +45,4 @@ stream_frontier(const CandidateStream *stream)
 	return stream->next < stream->end ? Min(stream->next->bound, stream->beyond) : stream->beyond;
 }
 
-/* How many rows to look at for `rows_needed` of them to pass a predicate. */
-extern uint64 rows_to_examine(uint64 rows_needed, double selectivity);
-
 #endif

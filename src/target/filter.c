@@ -1,17 +1,23 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/pg_index.h"
 #include "catalog/pg_type.h"
 #include "lib/qunique.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "compat.h"
 #include "heap/outputs.h"
 #include "target/columns.h"
 #include "target/filter.h"
+#include "type/tag.h"
+
+/* Of a column that has no tag. If it is too high, the rounds grow. */
+#define UNKNOWN_SELECTIVITY 0.1
 
 static int
 compare_values(const void *a, const void *b, void *order)
@@ -111,6 +117,49 @@ filter_passes(Predicate *predicate, const Heap *heap, HeapTuple tuple)
 	return true;
 }
 
+/* Returns false if the engine cannot test this column. */
+static bool
+add_column_tags(TagCondition *tags, const Condition *condition, Form_pg_attribute column)
+{
+	TagKind kind = tag_kind(column);
+	size_t first = condition_member_count(tags);
+	bool is_first = condition_step_count(tags) == 0;
+
+	if (kind == TAG_NONE || first + condition->count > MAX_CONDITION_MEMBERS ||
+	    (OidIsValid(column->attcollation) && !get_collation_isdeterministic(column->attcollation)))
+		return false;
+
+	int tag = condition_tag(tags, condition->attnum);
+
+	if (tag < 0)
+		return false;
+	for (int i = 0; i < condition->count; i++)
+		condition_add_member(tags, tag_of(kind, condition->values[i]));
+	condition_end_members(tags, STEP_IN, tag, first);
+	if (condition->allows_null)
+	{
+		condition_add_step(tags, STEP_IS_NULL, tag, 0, 0);
+		condition_add_step(tags, STEP_OR, tag, 0, 0);
+	}
+	if (!is_first)
+		condition_add_step(tags, STEP_AND, tag, 0, 0);
+	return true;
+}
+
+static void
+add_tags(Filter *filter)
+{
+	Predicate *predicate = &filter->predicate;
+
+	condition_init(&predicate->condition);
+	predicate->excludes_hidden = true;
+	for (int i = 0; i < filter->count; i++)
+		predicate->excludes_hidden &=
+			add_column_tags(&predicate->condition, &filter->conditions[i],
+		                    spec_attribute(filter->spec, filter->conditions[i].attnum));
+	predicate->selectivity = predicate->excludes_hidden ? 1 : UNKNOWN_SELECTIVITY;
+}
+
 Filter *
 filter_parse(const ScanSpec *spec, Jsonb *json)
 {
@@ -127,7 +176,7 @@ filter_parse(const ScanSpec *spec, Jsonb *json)
 	JsonbIteratorToken token;
 	JsonbValue value;
 
-	*filter = (Filter){{filter_passes, filter_selectivity, filter_roots}, spec};
+	*filter = (Filter){{filter_passes}, spec};
 	while ((token = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE)
 	{
 		if (token == WJB_KEY)
@@ -136,5 +185,35 @@ filter_parse(const ScanSpec *spec, Jsonb *json)
 			parse_condition(&filter->conditions[filter->count++], spec_attribute(spec, attnum),
 			                &value);
 	}
+	add_tags(filter);
 	return filter;
+}
+
+static bool
+leads_an_index(Relation table, AttrNumber attnum)
+{
+	List *indexes = table->rd_rel->relhasindex ? RelationGetIndexList(table) : NIL;
+	bool leads = false;
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+
+		if (!tuple)
+			continue;
+		leads |= ((Form_pg_index) GETSTRUCT(tuple))->indkey.values[0] == attnum;
+		ReleaseSysCache(tuple);
+	}
+	return leads;
+}
+
+bool
+filter_wants_planner(const Filter *filter)
+{
+	bool wants = filter->predicate.selectivity < 1;
+
+	for (int i = 0; i < filter->count && !wants; i++)
+		wants = leads_an_index(filter->spec->relation, filter->conditions[i].attnum);
+	return wants;
 }

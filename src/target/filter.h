@@ -28,11 +28,8 @@ typedef struct Filter
 /* NULL if it has no conditions. */
 extern Filter *filter_parse(const ScanSpec *spec, Jsonb *json);
 
-/* filter_estimate.c: Predicate.selectivity, by the heap's statistics. */
-extern double filter_selectivity(Predicate *predicate, const Heap *heap);
-
-/* filter_access.c: Predicate.narrow, by the heap's btree indexes. */
-extern RowId *filter_roots(Predicate *predicate, const Heap *heap, size_t limit, size_t *count);
+/* Whether the planner may have a better way than the engine to the rows that pass. */
+extern bool filter_wants_planner(const Filter *filter);
 
 /* The OIDs of those partitions of `parent` that may hold a row that passes. `filter` may be NULL.
  */

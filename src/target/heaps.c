@@ -1,6 +1,7 @@
 /* Decides whether a target can be read directly, by whom, and from which heaps. */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/namespace.h"
@@ -11,6 +12,7 @@
 #include "utils/rls.h"
 
 #include "compat.h"
+#include "search/route.h"
 #include "target/filter.h"
 #include "target/gallery_lock.h"
 #include "target/query.h"
@@ -141,7 +143,9 @@ target_prepare(Target *target, Snapshot snapshot)
 	check_privileges(spec, columns);
 	spec->snapshot = snapshot;
 	spec->hides_rows = runs_for_another_role();
-	if (check_enable_rls(RelationGetRelid(spec->relation), InvalidOid, false) == RLS_ENABLED)
+	if (check_enable_rls(RelationGetRelid(spec->relation), InvalidOid, false) == RLS_ENABLED ||
+	    (target->has_one_probe && spec->predicate && !engine_is_forced() &&
+	     filter_wants_planner((const Filter *) spec->predicate)))
 		spec->open_query = open_query;
 	else
 		add_tree(spec, spec->relation, columns);
@@ -151,7 +155,17 @@ target_prepare(Target *target, Snapshot snapshot)
 			table_close(spec->heaps[spec->heap_count].table, NoLock);
 
 	for (int i = 0; i < spec->heap_count; i++)
+	{
 		check_rows_survive(RelationGetRelid(spec->heaps[i].table), snapshot);
+		mirror_erase(spec->heaps[i].table);
+	}
 	foreach(cell, spec->open_query ? relations_read_by(spec->relation) : NIL)
+	{
+		Relation table = relation_open(lfirst_oid(cell), AccessShareLock);
+
 		check_rows_survive(lfirst_oid(cell), snapshot);
+		if (RELKIND_HAS_TABLE_AM(table->rd_rel->relkind))
+			mirror_erase(table);
+		relation_close(table, NoLock);
+	}
 }

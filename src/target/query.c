@@ -8,6 +8,8 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
@@ -26,6 +28,19 @@
 
 /* Enough that a fetch's own costs vanish, and few enough that wide rows fit in memory. */
 #define ROWS_PER_FETCH 64
+
+#define ALIAS "*facevec search*"
+#define QUOTED_ALIAS "\"" ALIAS "\""
+
+/* Planning takes as long as a search, so a session keeps its last few statements' plans. */
+typedef struct KeptPlan
+{
+	char *text;
+	SPIPlanPtr plan;
+	int users; /* a policy's function may search while the plan is running */
+} KeptPlan;
+
+static KeptPlan kept_plans[16];
 
 typedef struct Statement
 {
@@ -59,7 +74,8 @@ typedef struct QueryCursor
 static const char *
 quoted_column(const ScanSpec *spec, AttrNumber attnum)
 {
-	return psprintf("t.%s", quote_identifier(NameStr(spec_attribute(spec, attnum)->attname)));
+	return psprintf(QUOTED_ALIAS ".%s",
+	                quote_identifier(NameStr(spec_attribute(spec, attnum)->attname)));
 }
 
 static const char *
@@ -161,7 +177,7 @@ write_statement(const ScanSpec *spec, const Ordering *ordering)
 	Relation relation = spec->relation;
 	Statement statement = {spec};
 	StringInfo text = &statement.text;
-	size_t most_parameters = 2;
+	size_t most_parameters = 3;
 
 	for (int i = 0; filter && i < filter->count; i++)
 		most_parameters += filter->conditions[i].count;
@@ -177,13 +193,20 @@ write_statement(const ScanSpec *spec, const Ordering *ordering)
 	for (int i = 0; i < spec->output_count; i++)
 		appendStringInfo(text, ", %s", quoted_column(spec, spec->outputs[i]));
 	if (spec->whole_row)
-		appendStringInfo(text, ", CAST(t.* AS %s)",
+		appendStringInfo(text, ", CAST(" QUOTED_ALIAS ".* AS %s)",
 		                 format_type_be_qualified(relation->rd_rel->reltype));
-	appendStringInfo(text, " FROM %s.%s t WHERE true",
+	appendStringInfo(text, " FROM %s.%s " QUOTED_ALIAS " WHERE true",
 	                 quoted_schema(RelationGetNamespace(relation)),
 	                 quote_identifier(RelationGetRelationName(relation)));
 	for (int i = 0; filter && i < filter->count; i++)
 		append_condition(&statement, &filter->conditions[i]);
+	/* It may be tested before a view's conditions or the filter, on rows that must not be measured.
+	 */
+	if (ordering && ordering->max_distance != INFINITY && spec->dims_declared &&
+	    relation->rd_rel->relkind != RELKIND_VIEW)
+		appendStringInfo(
+			text, " AND %s OPERATOR(pg_catalog.<=) $%d", first,
+			add_parameter(&statement, FLOAT8OID, Float8GetDatum(ordering->max_distance)));
 	if (ordering)
 		appendStringInfoString(text, " ORDER BY 1");
 	if (ordering && ordering->limit != WANT_ALL)
@@ -255,6 +278,67 @@ close_query(RowCursor *cursor)
 	pfree(query);
 }
 
+bool
+is_search_statement(const Query *query)
+{
+	return query->rtable &&
+	       strcmp(linitial_node(RangeTblEntry, query->rtable)->eref->aliasname, ALIAS) == 0;
+}
+
+static bool
+is_plan_of(const KeptPlan *kept, const Statement *statement)
+{
+	bool is_same = kept->plan && strcmp(kept->text, statement->text.data) == 0;
+
+	for (int i = 0; is_same && i < statement->count; i++)
+		is_same = SPI_getargtypeid(kept->plan, i) == statement->types[i];
+	return is_same;
+}
+
+/* The server plans it again when its tables, its policies or the role change. */
+static SPIPlanPtr
+plan_statement(const Statement *statement, KeptPlan *kept)
+{
+	if (is_plan_of(kept, statement))
+		return kept->plan;
+
+	SPIPlanPtr plan = SPI_prepare_cursor(statement->text.data, statement->count, statement->types,
+	                                     CURSOR_OPT_PARALLEL_OK);
+
+	if (kept->users > 0)
+		return plan;
+	if (kept->plan)
+	{
+		SPI_freeplan(kept->plan);
+		kept->plan = NULL;
+		pfree(kept->text);
+	}
+	kept->text = MemoryContextStrdup(TopMemoryContext, statement->text.data);
+	SPI_keepplan(plan);
+	return kept->plan = plan;
+}
+
+static void
+run_to_end(const Statement *statement)
+{
+	KeptPlan *kept =
+		&kept_plans[hash_bytes((const unsigned char *) statement->text.data, statement->text.len) %
+	                lengthof(kept_plans)];
+	SPIPlanPtr plan = plan_statement(statement, kept);
+
+	kept->users++;
+	PG_TRY();
+	{
+		if (SPI_execute_plan(plan, statement->parameters, NULL, true, 0) != SPI_OK_SELECT)
+			elog(ERROR, "search query failed");
+	}
+	PG_FINALLY();
+	{
+		kept->users--;
+	}
+	PG_END_TRY();
+}
+
 /* A query with a LIMIT is run to its end, since a cursor would keep it from parallel workers. */
 RowCursor *
 open_query(ScanSpec *spec, const Ordering *ordering)
@@ -276,11 +360,11 @@ open_query(ScanSpec *spec, const Ordering *ordering)
 		query->portal =
 			SPI_cursor_open_with_args(NULL, statement.text.data, statement.count, statement.types,
 		                              statement.parameters, NULL, true, CURSOR_OPT_NO_SCROLL);
-	else if (SPI_execute_with_args(statement.text.data, statement.count, statement.types,
-	                               statement.parameters, NULL, true, 0) == SPI_OK_SELECT)
-		keep_result(query);
 	else
-		elog(ERROR, "search query failed");
+	{
+		run_to_end(&statement);
+		keep_result(query);
+	}
 	PopActiveSnapshot();
 	SPI_finish();
 	return &query->cursor;

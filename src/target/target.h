@@ -20,6 +20,7 @@ typedef struct Target
 	ScanSpec spec;
 	int key_count; /* the key's columns are the first outputs */
 	TupleDesc key_record;
+	bool has_one_probe; /* set before target_prepare, it lets the planner choose a filter's way */
 } Target;
 
 /* Locks the relation. If `column` is NULL it is chosen, among hashes first with `prefer_hash`. */

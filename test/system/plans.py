@@ -1,9 +1,11 @@
-"""Compares index scans with sequential scans."""
+"""Compares face scans with sequential scans."""
 
 from typing import Any
 
 import numpy as np
 from searching import Connection
+
+FACE_SCAN = "(Face Scan)"
 
 
 def load_faces(db: Connection, table: str, column: str, rows: int = 3000) -> None:
@@ -24,29 +26,16 @@ def plan_of(db: Connection, query: str) -> str:
     return "\n".join(row[0] for row in db.execute(f"EXPLAIN {query}".encode(), prepare=False))
 
 
-def check_plan(db: Connection, query: str, index: str = "nearest") -> list[Any]:
-    """Runs a query whose last column is the distance both ways, and returns the index's rows."""
+def check_plan(db: Connection, query: str) -> list[Any]:
+    """Runs a query whose last column is the distance both ways, and returns the face scan's rows."""
     with db.transaction(force_rollback=True):
         db.execute(
             "SET LOCAL enable_indexscan = off; SET LOCAL enable_sort = on; SET LOCAL jit = off"
         )
-        assert f"using {index} " not in plan_of(db, query)
+        assert FACE_SCAN not in plan_of(db, query)
         expected = db.execute(query.encode(), prepare=False).fetchall()
-    assert f"using {index} " in plan_of(db, query), plan_of(db, query)
+    assert FACE_SCAN in plan_of(db, query), plan_of(db, query)
     rows = db.execute(query.encode(), prepare=False).fetchall()
     assert [repr(row[-1]) for row in rows] == [repr(row[-1]) for row in expected], query
     assert sorted(map(repr, rows)) == sorted(map(repr, expected)), query
     return rows
-
-
-def scatter_updates(
-    db: Connection, table: str, column: str, shift: str, condition: str = "true"
-) -> None:
-    """Moves vectors in random order. With room in its pages, each row makes a journal entry."""
-    with db.transaction():
-        db.execute("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off")
-        db.execute(f"""
-            UPDATE {table} SET {column} = {column} + '{shift}'
-              FROM unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition}
-                                 ORDER BY md5(id::text))) AS place
-             WHERE ctid = place""")

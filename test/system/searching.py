@@ -31,6 +31,11 @@ def last_search(db: Connection) -> Report:
     return Report(*db.execute("SELECT * FROM facevec_last_search()").fetchall()[0])
 
 
+def went_by(report: Report, path: str) -> bool:
+    """A search by a query reports the engine's device if the planner chose a face scan for it."""
+    return report.rows_scanned is None if path == "sql" else report.path == path
+
+
 def literal(vector: Iterable[float]) -> str:
     return "{" + ",".join(map(repr, np.asarray(vector, dtype=np.float32).tolist())) + "}"
 
@@ -91,5 +96,5 @@ def check(
     report = last_search(db)
     expected = scan(db, table, probe, k, metric, where)
     assert found == expected, f"{table} k={k} {metric} {options}: {found[:12]} != {expected[:12]}"
-    assert report.path == path, report
+    assert went_by(report, path), report
     return found

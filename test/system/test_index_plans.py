@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psycopg
 import pytest
-from plans import check_plan, load_faces, plan_of
+from plans import FACE_SCAN, check_plan, load_faces, plan_of
 from searching import last_search
 
 OPERATORS = ["<=>", "<->", "<#>"]
@@ -51,7 +51,7 @@ def test_without_the_engine(faces):
     for kind in ["TEMPORARY", "UNLOGGED"]:
         faces.execute(f"CREATE {kind} TABLE copy (LIKE faces INCLUDING INDEXES)")
         faces.execute("INSERT INTO copy TABLE faces")
-        check_plan(faces, ordered(table="copy"), index="copy_embedding_idx")
+        check_plan(faces, ordered(table="copy"))
         faces.execute("DROP TABLE copy")
 
 
@@ -66,7 +66,7 @@ def test_far_rows_of_a_joined_owner(faces):
           FROM generate_series(1, 103) i""")
     query = """SELECT id, embedding <-> '[0,0]' AS distance FROM shots JOIN photos USING (id)
                 WHERE owner = 'B' ORDER BY distance LIMIT 3"""
-    assert len(check_plan(faces, query, index="shots_nearest")) == 3
+    assert len(check_plan(faces, query)) == 3
 
 
 def test_known_limit_and_filter_take_one_pass(faces):
@@ -112,7 +112,7 @@ def test_generic_plan(faces):
     faces.execute(f"SET plan_cache_mode = force_generic_plan; PREPARE search AS {query}")
     for probe, owners, k in [(PROBE, 100, 3), ("'1 2 3 4 5 6 7 8'", 2, 40)]:
         execute = f"EXECUTE search({probe}, {owners}, {k})"
-        assert "nearest" in plan_of(faces, execute)
+        assert FACE_SCAN in plan_of(faces, execute)
         expected = check_plan(faces, ordered("<->", f"owner < {owners}", f"LIMIT {k}", probe))
         assert faces.execute(execute).fetchall() == expected
     with pytest.raises(psycopg.DataError, match="dimensions"):
@@ -135,7 +135,7 @@ def test_cursor_keeps_its_snapshot(faces, cluster):
 def test_for_update(faces, cluster):
     expected = check_plan(faces, ordered(limit="LIMIT 6"))
     query = ordered(limit="LIMIT 3 FOR UPDATE SKIP LOCKED")
-    assert "nearest" in plan_of(faces, query)
+    assert FACE_SCAN in plan_of(faces, query)
     with faces.transaction(), cluster.connect(faces.info.dbname) as other:
         assert faces.execute(query).fetchall() + other.execute(query).fetchall() == expected
 
@@ -167,27 +167,10 @@ def test_parallel_worker(faces):
 def test_other_queries_avoid_the_index(faces):
     faces.execute("ALTER TABLE faces DROP CONSTRAINT faces_pkey; SET enable_seqscan = off")
     assert faces.execute("SELECT count(*) FROM faces").fetchone() == (3000,)
-    for order in [f"embedding <-> {PROBE} DESC", f"embedding <=> {PROBE}, embedding <-> {PROBE}"]:
+    for order in [f"embedding <-> {PROBE} DESC", f"owner, embedding <-> {PROBE}"]:
         query = f"SELECT id FROM faces ORDER BY {order} LIMIT 3"
-        assert "nearest" not in plan_of(faces, query)
+        assert FACE_SCAN not in plan_of(faces, query)
         assert len(faces.execute(query).fetchall()) == 3
-
-
-@pytest.mark.parametrize("policy", ["owner = 7", "owner IN (SELECT 7)", "id % 100 = 7"])
-@pytest.mark.parametrize("table", ["faces", "parts"])
-def test_no_plan_counts_the_hidden_rows_near_a_probe(faces, table, policy):
-    faces.execute(f"""
-        CREATE TABLE parts (LIKE faces) PARTITION BY HASH (id);
-        CREATE TABLE part PARTITION OF parts FOR VALUES WITH (MODULUS 1, REMAINDER 0);
-        INSERT INTO parts TABLE faces; CREATE INDEX ON parts USING facevec (embedding);
-        ALTER TABLE {table} ENABLE ROW LEVEL SECURITY;
-        CREATE POLICY own ON {table} USING ({policy});
-        GRANT SELECT ON {table} TO pg_monitor; SET enable_seqscan = off""")
-    query = ordered(table=table)
-    assert "Order By" in plan_of(faces, query)
-    faces.execute("SET ROLE pg_monitor")
-    assert "Order By" not in plan_of(faces, query)
-    assert {row[0] % 100 for row in faces.execute(query)} == {7}
 
 
 def test_partitions(faces):
@@ -200,7 +183,7 @@ def test_partitions(faces):
         CREATE TABLE part2 PARTITION OF parts DEFAULT;
         INSERT INTO parts TABLE faces; ANALYZE parts""")
     for limit in ["LIMIT 10", ""]:
-        check_plan(faces, ordered("<=>", limit=limit, table="parts"), index="part1_embedding_idx")
+        check_plan(faces, ordered("<=>", limit=limit, table="parts"))
 
 
 def test_hamming(faces):
@@ -211,7 +194,7 @@ def test_hamming(faces):
         CREATE INDEX hashes ON photos USING facevec (embedding)""")
     for limit in ["FETCH FIRST 10 ROWS WITH TIES", ""]:
         query = ordered(limit=limit, probe="'00ff00ff00ff00ff'", table="photos")
-        check_plan(faces, query, index="hashes")
+        check_plan(faces, query)
 
 
 @pytest.mark.parametrize("column", ["facevec", "real[]", "float8[]"])
@@ -219,9 +202,9 @@ def test_columns_that_declare_no_dimensions(faces, column):
     load_faces(faces, "other", column)
     faces.execute("CREATE INDEX others ON other USING facevec (embedding)")
     for operator in OPERATORS:
-        check_plan(faces, ordered(operator, limit="", table="other"), index="others")
+        check_plan(faces, ordered(operator, limit="", table="other"))
     query = ordered(limit="", probe="(SELECT NULL::facevec)", table="other")
-    assert len(check_plan(faces, query, index="others")) == 3000
+    assert len(check_plan(faces, query)) == 3000
 
 
 def test_pgvector_column(faces, cluster):
@@ -242,8 +225,8 @@ def test_pgvector_column(faces, cluster):
     for operator in OPERATORS:
         for probe in [PROBE, "'[1,1,1,1,1,1,1,1.001]'"]:
             query = ordered(operator, "embedding IS NOT NULL", "", probe, "old")
-            check_plan(faces, query, index="olds")
-        check_plan(faces, ordered(f"::facevec {operator}", limit="", table="old"), index="olds")
+            check_plan(faces, query)
+        check_plan(faces, ordered(f"::facevec {operator}", limit="", table="old"))
     both_orders = "SELECT ARRAY(SELECT embedding <=> {0} FROM old ORDER BY embedding{1} <=> {0})"
     orders = [
         faces.execute(both_orders.format(PROBE, cast)).fetchone() for cast in ["", "::facevec"]
@@ -253,7 +236,7 @@ def test_pgvector_column(faces, cluster):
     dsn, dump = cluster.dsn(faces.info.dbname), cluster.folder / "pgvector.dump"
     cluster.run("pg_dump", "-Fc", "-f", dump, dsn)
     cluster.run("pg_restore", "--clean", "--exit-on-error", "-d", dsn, dump)
-    check_plan(faces, ordered(table="old"), index="olds")
+    check_plan(faces, ordered(table="old"))
     faces.execute("DROP EXTENSION vector CASCADE")
     check_plan(faces, ordered())
 
@@ -269,11 +252,87 @@ def test_planner_choices(db):
         CREATE INDEX sites ON faces (site); CREATE INDEX owners ON faces (owner); ANALYZE""")
     probe = "array_fill(1, ARRAY[128])::facevec"
     for condition, limit, expected in [
-        ("true", "LIMIT 10", "nearest"),
-        ("true", "LIMIT 1000", "nearest"),
-        ("site = 3", "LIMIT 10", "nearest"),
+        ("true", "LIMIT 10", FACE_SCAN),
+        ("true", "LIMIT 1000", FACE_SCAN),
+        ("site = 3", "LIMIT 10", FACE_SCAN),
         ("owner = 3", "LIMIT 10", "owners"),
         ("true", "", "Seq Scan"),
     ]:
         assert expected in plan_of(db, ordered("<->", condition, limit, probe)), (condition, limit)
-    assert "nearest" in plan_of(db, f"DECLARE walk CURSOR FOR {ordered(limit='', probe=probe)}")
+    assert FACE_SCAN in plan_of(db, f"DECLARE walk CURSOR FOR {ordered(limit='', probe=probe)}")
+
+
+@pytest.mark.parametrize("column", ["facevec", "real[]"])
+def test_rows_of_another_length_that_a_condition_excludes(faces, column):
+    faces.execute(f"""
+        CREATE TABLE models AS SELECT * FROM (VALUES (0, 'a'), (1, 'b')) v (owner, model);
+        CREATE TABLE mixed AS
+        SELECT id, id % 2 AS owner, (CASE id % 2 WHEN 0 THEN embedding ELSE '[1,2]' END)::{column} AS embedding
+          FROM faces;
+        CREATE INDEX ON mixed USING facevec (embedding); ANALYZE""")
+    joined = "mixed JOIN models USING (owner)"
+    for table, condition in [
+        ("mixed", "owner = 0"),
+        ("mixed", "id % 2 = 0"),
+        (joined, "model = 'a'"),
+    ]:
+        assert len(check_plan(faces, ordered("<=>", condition, table=table))) == 10
+    for table in ["mixed", joined]:
+        with pytest.raises(psycopg.DataError, match="dimensions"):
+            faces.execute(ordered(table=table))
+
+
+def test_probes_of_a_join_share_passes(faces):
+    faces.execute("CREATE TABLE probes AS SELECT * FROM faces WHERE id BETWEEN 23 AND 300; ANALYZE probes")
+    near = "f.embedding <=> p.embedding < 0.03 AND f.id <> p.id"
+    for query in [
+        f"SELECT p.id, f.id FROM probes p JOIN faces f ON {near}",
+        f"SELECT p.id, f.id FROM probes p LEFT JOIN faces f ON {near}",
+        f"SELECT id FROM probes p WHERE EXISTS (SELECT FROM faces f WHERE {near})",
+        f"SELECT id FROM probes p WHERE NOT EXISTS (SELECT FROM faces f WHERE {near})",
+        """SELECT p.id, n.id FROM probes p, LATERAL (
+               SELECT id FROM faces f ORDER BY f.embedding <-> p.embedding LIMIT 2) n""",
+    ]:
+        faces.execute("RESET enable_sort")
+        check_plan(faces, f"SELECT *, 0 FROM ({query}) s")
+        assert last_search(faces).rounds <= 5, query
+
+
+def test_a_wrong_estimate_changes_to_the_ordinary_plan(faces):
+    faces.execute(
+        "RESET facevec.device; CREATE TABLE wide AS SELECT id, owner, embedding,"
+        " repeat('x', 900) FROM faces; CREATE INDEX ON wide USING facevec (embedding); ANALYZE wide"
+    )
+    for condition in ["id % 1000 + 0 > 998", "id + 0 < 0"]:
+        query = ordered(condition=condition, table="wide")
+        check_plan(faces, query)
+        plan = plan_of(faces, f"(ANALYZE) {query}")
+        assert "Ordinary Scans: 1" in plan and last_search(faces).candidates_verified < 300
+
+
+def test_a_threshold_and_an_order_with_separate_parameters(faces):
+    faces.execute("""SET plan_cache_mode = force_generic_plan; PREPARE search AS
+        SELECT id FROM faces WHERE embedding <=> $1 < $2 ORDER BY embedding <=> $3 LIMIT $4""")
+    assert faces.execute(f"EXECUTE search({PROBE}, 0.001, {PROBE}, 5)").fetchall() == []
+    assert last_search(faces).candidates_verified < 10
+    other = "'[1,1,1,1,1,1,1,1]'"
+    expected = check_plan(faces, ordered("<=>", f"embedding <=> {other} < 0.2", "LIMIT 5"))
+    found = faces.execute(f"EXECUTE search({other}, 0.2, {PROBE}, 5)").fetchall()
+    assert found == [row[:1] for row in expected]
+
+
+@pytest.mark.parametrize("setting", ["work_mem = '4MB'", "facevec.device = off"])
+def test_writes_through_a_threshold(faces, setting):
+    within = f"embedding <=> {PROBE} < 0.1"
+    rows = check_plan(faces, f"SELECT id, 0 FROM faces WHERE {within}")
+    with faces.transaction():
+        faces.execute(
+            f"SET LOCAL {setting}; DECLARE k CURSOR FOR SELECT id FROM faces WHERE {within}"
+        )
+        (first,) = faces.execute("FETCH k").fetchone()
+        assert faces.execute("DELETE FROM faces WHERE CURRENT OF k RETURNING id").fetchall() == [
+            (first,)
+        ]
+        assert (
+            faces.execute(f"UPDATE faces SET owner = -1 WHERE {within}").rowcount == len(rows) - 1
+        )

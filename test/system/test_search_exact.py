@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from conftest import NEEDS_GPU
-from searching import METRICS, check, last_search, literal, load, scan, topk, use_device
+from searching import METRICS, check, last_search, literal, load, scan, topk, use_device, went_by
 
 
 @pytest.fixture(params=["off", "cpu", pytest.param("gpu", marks=NEEDS_GPU)])
@@ -198,7 +198,7 @@ def test_per_gives_the_k_best_people(db, path):
                 [table, literal(near), k],
             ).fetchall()
             assert found == best_people(everything, labels, k)
-            assert last_search(db).path == ("sql" if table == "v" else path)
+            assert went_by(last_search(db), "sql" if table == "v" else path)
 
 
 def test_hashes(db, path):

@@ -92,11 +92,13 @@ CALLS = [
                ext.face_normalize(v), ext.face_from_bytes('abcd'), v::real[], v::pg_catalog.jsonb
           FROM (SELECT {VECTOR}) one(v)""",
     """SELECT ext.face_ahash(photo), ext.face_dhash(photo), ext.face_phash(photo),
-              ext.face_image(photo) FROM app.faces ORDER BY id""",
+              ext.face_image(photo), ext.face_image_info(photo) FROM app.faces ORDER BY id""",
     f"SELECT ext.face_ahashes({PHOTOS}), ext.face_dhashes({PHOTOS}), ext.face_phashes({PHOTOS})",
     f"""SELECT ext.face_reconstruct(m, ext.face_project(m, ext.eigenface_image(m, 0))),
                ext.face_project(m, {PHOTOS}), ext.eigenface_info(m), ext.eigenface_spectrum(m)
           FROM (SELECT ext.eigenfaces(photo, 2 ORDER BY id) FROM app.faces) model(m)""",
+    """SELECT ext.face_project_agg(m, photo ORDER BY id)
+         FROM (SELECT ext.eigenfaces(photo, 2 ORDER BY id) FROM app.faces) model(m), app.faces""",
     "SELECT ext.facevec_stop() IS NULL, ext.facevec_prewarm('app.faces', 'embedding')",
     "SELECT col, rows, progress, (ext.facevec_last_search()).path FROM ext.facevec_caches",
     "SELECT device FROM ext.facevec_devices",

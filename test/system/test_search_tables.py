@@ -3,7 +3,7 @@
 import numpy as np
 import psycopg
 import pytest
-from searching import METRICS, check, last_search, literal, load, topk, use_device
+from searching import METRICS, check, last_search, literal, load, scan, topk, use_device
 
 PROBE = [0.3, -1, 0.5, 2]
 
@@ -213,7 +213,8 @@ def test_filters(db, device, indexed):
     )
     for conditions, where in FILTERS:
         check(db, use_device(db, device), "t", PROBE, 10, where=where, filter=conditions)
-        check(db, use_device(db, "off"), "t", PROBE, 10, where=where, filter=conditions)
+        use_device(db, "off")
+        assert topk(db, "t", PROBE, 10, filter=conditions) == scan(db, "t", PROBE, 10, where=where)
         check(db, "sql", "v", PROBE, 10, where=where, filter=conditions)
 
 
@@ -223,20 +224,15 @@ def test_work_that_a_filter_takes(db, device):
         " STORED, owner int GENERATED ALWAYS AS (id / 20) STORED); CREATE INDEX ON t (owner)"
     )
     fill(db, "t", 40_000)
-    check(db, "local", "t", PROBE, 10, where="owner = 9", filter={"owner": 9})
-    assert last_search(db).rows_scanned == 20
+    db.execute("ANALYZE t")
+    check(db, "sql", "t", PROBE, 10, where="owner = 9", filter={"owner": 9})
+    assert last_search(db).path == "sql", "the btree serves it"
 
     use_device(db, device)
-    check(db, device, "t", PROBE, 10, where="owner = 9", filter={"owner": 9})
-    assert last_search(db).candidates_verified < 200
-    for value in range(10):
-        check(db, device, "t", PROBE, 10, where=f"hundredth = {value}", filter={"hundredth": value})
-        assert last_search(db).rounds <= 2
-    db.execute("ALTER TABLE t ALTER hundredth SET STATISTICS 1000; ANALYZE t")
-    for values in ([3], [1, 2, 3, 4, 5, 6]):
-        where = f"hundredth = ANY (ARRAY{values})"
-        check(db, device, "t", PROBE, 10, where=where, filter={"hundredth": values})
-        assert last_search(db).rounds == 1
+    for column, values in [("owner", [9]), ("hundredth", [3]), ("hundredth", [1, 2, 3, 4, 5, 6])]:
+        where = f"{column} = ANY (ARRAY{values})"
+        check(db, device, "t", PROBE, 10, where=where, filter={column: values})
+        assert last_search(db).rounds == 1 and last_search(db).candidates_verified < 40
 
 
 def test_auto_scans_small_tables_itself(db):

@@ -1,0 +1,272 @@
+/* The executor node of a face scan: it sets the search up, and changes way when that is abandoned.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/table.h"
+#include "commands/explain.h"
+#include "executor/executor.h"
+#include "utils/float.h"
+#include "utils/memutils.h"
+#include "utils/ruleutils.h"
+
+#include "compat.h"
+#include "mirror/mirror.h"
+#include "plan/face_scan.h"
+#include "privacy.h"
+
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
+
+int
+compare_keys(const FaceScan *scan, NullableDatum a, NullableDatum b)
+{
+	if (a.isnull || b.isnull)
+		return scan->options.nulls_first ? b.isnull - a.isnull : a.isnull - b.isnull;
+
+	int order = float8_cmp_internal(DatumGetFloat8(a.value), DatumGetFloat8(b.value));
+
+	return scan->key->scale < 0 ? -order : order;
+}
+
+NullableDatum
+row_key(FaceScan *scan, TupleTableSlot *row)
+{
+	ExprContext *expressions = scan->node.ss.ps.ps_ExprContext;
+	NullableDatum key;
+
+	expressions->ecxt_scantuple = row;
+	key.value = ExecEvalExprSwitchContext(scan->key_value, expressions, &key.isnull);
+	return key;
+}
+
+/* The server gives a custom scan virtual slots, which have no system columns. */
+static void
+use_heap_slots(FaceScan *scan)
+{
+	PlanState *node = &scan->node.ss.ps;
+	TupleDesc columns = RelationGetDescr(scan->spec.relation);
+
+	ExecInitScanTupleSlot(node->state, &scan->node.ss, columns, &TTSOpsHeapTuple);
+	scan->slot = scan->node.ss.ss_ScanTupleSlot;
+	node->scanopsfixed = false;
+	ExecInitResultSlot(node, &TTSOpsVirtual);
+	ExecAssignProjectionInfo(node, columns);
+}
+
+static void
+begin(CustomScanState *node, EState *estate, int flags)
+{
+	FaceScan *scan = (FaceScan *) node;
+	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
+	Const *options = list_nth(plan->custom_private, SCAN_OPTIONS);
+
+	statement_handles_faces();
+	memcpy(&scan->options, VARDATA(DatumGetPointer(options->constvalue)), sizeof scan->options);
+	scan->executor_flags = flags & ~(EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK);
+	scan->key = match_key(list_nth(plan->custom_exprs, SCAN_KEY), plan->scan.scanrelid);
+	if (!scan->key)
+		elog(ERROR, "a face scan has no distance to go by");
+	spec_init(&scan->spec, node->ss.ss_currentRelation, scan->key->attnum);
+	use_heap_slots(scan);
+	scan->key_value = ExecInitExpr(scan->key->expr, &node->ss.ps);
+	scan->conditions = ExecInitQual(list_nth(plan->custom_exprs, SCAN_CONDITIONS), &node->ss.ps);
+	request_prepare(scan);
+	scan->rescan_context =
+		AllocSetContextCreate(CurrentMemoryContext, "facevec rescan", ALLOCSET_DEFAULT_SIZES);
+
+	/* Otherwise it is set up only if it is needed, but workers must agree on the plan's nodes. */
+	if (plan->scan.plan.parallel_safe &&
+	    (IsParallelWorker() || estate->es_plannedstmt->parallelModeNeeded))
+		ordinary_prepare(scan);
+}
+
+static void
+open_heaps(FaceScan *scan)
+{
+	CustomScan *plan = (CustomScan *) scan->node.ss.ps.plan;
+	ScanSpec *spec = &scan->spec;
+	ListCell *cell;
+
+	spec->snapshot = scan->node.ss.ps.state->es_snapshot;
+	foreach(cell, list_nth(plan->custom_private, SCAN_HEAPS))
+	{
+		spec_add_heap(spec, lfirst_oid(cell) == RelationGetRelid(spec->relation)
+		                        ? spec->relation
+		                        : table_open(lfirst_oid(cell), AccessShareLock));
+		mirror_erase(spec->heaps[spec->heap_count - 1].table);
+	}
+	nearest_prepare(scan);
+}
+
+/* WHERE CURRENT OF reads the position of a cursor from its scan's relation and slot. */
+static void
+show_position(FaceScan *scan)
+{
+	ScanState *own = &scan->node.ss;
+	PlanState *plan = scan->ordinary.plan;
+	bool is_scan =
+		plan && !scan->options.is_ordered &&
+		(IsA(plan, SeqScanState) || IsA(plan, IndexScanState) || IsA(plan, BitmapHeapScanState));
+	bool is_nearest = scan->way != WAY_ORDINARY;
+
+	own->ss_currentRelation = is_nearest || is_scan ? scan->spec.relation : NULL;
+	own->ss_ScanTupleSlot =
+		!is_nearest && is_scan ? ((ScanState *) plan)->ss_ScanTupleSlot : scan->slot;
+}
+
+static void
+take_way(FaceScan *scan, Way way)
+{
+	scan->way = way;
+	if (way == WAY_NEAREST)
+		nearest_start(scan);
+	else if (way == WAY_ORDINARY)
+	{
+		/* Rows in no order come from one round, so none has left before this. */
+		Assert(scan->options.is_ordered || scan->returned == 0);
+		scan->ordinary_runs++;
+		nearest_stop(scan);
+		ordinary_start(scan);
+	}
+	show_position(scan);
+}
+
+/* When a locked row is tested again, the ordinary plan's scans know how to return just that row. */
+static void
+start(FaceScan *scan)
+{
+	if (scan->node.ss.ps.state->es_epq_active)
+	{
+		scan->request = (Request){.limit = WANT_ALL, .rows_needed = WANT_ALL};
+		take_way(scan, WAY_ORDINARY);
+		return;
+	}
+	if (!scan->nearest.search)
+		open_heaps(scan);
+	take_way(scan, request_evaluate(scan));
+}
+
+static TupleTableSlot *
+next_row(CustomScanState *node)
+{
+	FaceScan *scan = (FaceScan *) node;
+	TupleTableSlot *row = NULL;
+	NullableDatum key;
+	bool has_key = scan->options.is_ordered;
+
+	if (scan->way == WAY_UNSTARTED)
+		start(scan);
+	if (scan->way == WAY_NEAREST && nearest_next(scan, &key))
+		row = ExecProject(node->ss.ps.ps_ProjInfo);
+	else if (scan->way == WAY_NEAREST && scan->spec.abandoned)
+		take_way(scan, WAY_ORDINARY);
+	if (scan->way == WAY_ORDINARY)
+		row = ordinary_next(scan, &key, &has_key);
+
+	if (row && has_key && scan->options.ends_at_limit && scan->has_last_key &&
+	    scan->returned >= scan->request.limit && compare_keys(scan, key, scan->last_key) != 0)
+		row = NULL;
+	if (!row)
+	{
+		nearest_stop(scan);
+		scan->way = WAY_ENDED;
+	}
+	else if (has_key)
+	{
+		scan->returned++;
+		scan->has_last_key = true;
+		scan->last_key = key;
+	}
+	return row;
+}
+
+static void
+rescan(CustomScanState *node)
+{
+	FaceScan *scan = (FaceScan *) node;
+
+	nearest_stop(scan);
+	ordinary_stop(scan);
+	if (scan->ordinary.plan && node->ss.ps.chgParam)
+		UpdateChangedParamSet(scan->ordinary.plan, node->ss.ps.chgParam);
+	MemoryContextReset(scan->rescan_context);
+	scan->way = WAY_UNSTARTED;
+	scan->returned = 0;
+	scan->has_last_key = false;
+}
+
+static void
+end(CustomScanState *node)
+{
+	FaceScan *scan = (FaceScan *) node;
+
+	nearest_stop(scan);
+	ordinary_stop(scan);
+	if (scan->nearest.search)
+		search_end(scan->nearest.search);
+	for (int i = 0; i < scan->spec.heap_count; i++)
+		if (scan->spec.heaps[i].table != scan->spec.relation)
+			table_close(scan->spec.heaps[i].table, NoLock);
+	ExecEndNode(scan->ordinary.plan);
+}
+
+static void
+explain_expression(const char *label, Expr *expr, const char *suffix, Plan *plan, List *ancestors,
+                   ExplainState *output)
+{
+	List *context = set_deparse_context_plan(output->deparse_cxt, plan, ancestors);
+	bool qualifies = output->verbose || list_length(output->rtable) > 1;
+
+	ExplainPropertyText(
+		label,
+		psprintf("%s%s", deparse_expression((Node *) expr, context, qualifies, false), suffix),
+		output);
+}
+
+static void
+explain(CustomScanState *node, List *ancestors, ExplainState *output)
+{
+	FaceScan *scan = (FaceScan *) node;
+	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
+	List *conditions = list_nth(plan->custom_exprs, SCAN_CONDITIONS);
+	int heaps = list_length(list_nth(plan->custom_private, SCAN_HEAPS));
+
+	if (scan->options.is_ordered)
+		explain_expression("Order By", scan->key->expr, scan->key->scale < 0 ? " DESC" : "",
+		                   &plan->scan.plan, ancestors, output);
+	if (conditions)
+		explain_expression("Filter", make_ands_explicit(conditions), "", &plan->scan.plan,
+		                   ancestors, output);
+	if (heaps > 1)
+		ExplainPropertyInteger("Tables", NULL, heaps, output);
+	if (!output->analyze || !scan->nearest.search)
+		return;
+
+	const SearchReport *report = search_report(scan->nearest.search);
+
+	ExplainPropertyText("Device", path_name(report->path), output);
+	if (!scan->spec.hides_rows)
+	{
+		ExplainPropertyUInteger("Rounds", NULL, report->rounds, output);
+		ExplainPropertyUInteger("Candidates", NULL, report->candidates_verified, output);
+	}
+	if (scan->ordinary_runs > 0)
+		ExplainPropertyUInteger("Ordinary Scans", NULL, scan->ordinary_runs, output);
+}
+
+static const CustomExecMethods execution_methods = {
+	SCAN_NAME, begin, next_row, end, rescan, .ExplainCustomScan = explain};
+
+static Node *
+create_state(CustomScan *plan)
+{
+	FaceScan *scan = (FaceScan *) newNode(sizeof *scan, T_CustomScanState);
+
+	scan->node.methods = &execution_methods;
+	return (Node *) scan;
+}
+
+const CustomScanMethods face_scan_methods = {SCAN_NAME, create_state};

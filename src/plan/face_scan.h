@@ -1,0 +1,146 @@
+/* The state of a running face scan, which its files share. README has the states. */
+#ifndef FACEVEC_PLAN_FACE_SCAN_H
+#define FACEVEC_PLAN_FACE_SCAN_H
+
+#include "access/tupconvert.h"
+#include "utils/tuplesort.h"
+
+#include "plan/key.h"
+#include "plan/lookahead.h"
+#include "plan/scan_plan.h"
+#include "search/iterator.h"
+
+/* Beside ODD_NULL and the others: a row that has none of them. */
+#define PLAIN_ROW 0x100
+
+/* What the conditions and the probe come to for one rescan. */
+typedef struct Request
+{
+	void *probe;
+	double probe_norm;
+	bool has_no_key; /* every row has NULL */
+	uint64 limit;    /* with the offset; WANT_ALL if there is none */
+	uint64 rows_needed;
+	bool has_threshold; /* so no row with a NULL key passes */
+	bool is_similarity; /* one of the keys is */
+	bool descends;      /* one of the keys does, which makes NaN near */
+	double norms;       /* for key_reach() */
+	double max_distance;
+} Request;
+
+typedef struct Threshold
+{
+	DistanceKey *key;
+	ExprState *probe;
+	ExprState *limit;
+} Threshold;
+
+/* nearest.c */
+typedef struct Nearest
+{
+	Search *search;
+	pairingheap waiting; /* fetched rows, in the order of their keys */
+	RowCursor *odd_rows;
+	uint32 odd_kinds;   /* that the cursor was opened for */
+	uint32 reading;     /* the kinds of row that the predicate now passes */
+	uint32 plain_kinds; /* those that the search itself returns */
+	uint32 early_kinds; /* odd ones, to be read before the search's first row */
+	uint32 far_kinds;   /* to be read before a row that is as far as can be */
+	uint32 last_kinds;  /* to be read after all others */
+	Buffer pinned;      /* for the row that was returned last */
+	HeapTupleData tuple;
+
+	/* The batch of probes that the search has been started on. */
+	uint64 batch_serial;
+	int batch_place;
+	StringInfoData batch_question;
+	bool was_abandoned; /* that ends a batch, and is likely to end the next */
+} Nearest;
+
+/* ordinary.c */
+typedef struct Ordinary
+{
+	PlanState *plan;
+	bool has_run;
+	AttrNumber face_column; /* in its rows */
+	TupleTableSlot *key_input;
+	TupleTableSlot *sort_input;
+	TupleTableSlot *sorted;
+
+	Tuplesortstate *sort;
+	bool is_sorted;
+	uint64 bound; /* of the sort; 0 for none */
+	uint64 sorted_count;
+	bool is_cut; /* the bound has left rows out, which tie with or follow `cut_key` */
+	NullableDatum cut_key;
+	bool has_floor; /* the rows up to `floor` have been returned */
+	NullableDatum floor;
+	bool skips_bad_values;
+} Ordinary;
+
+typedef enum Way
+{
+	WAY_UNSTARTED,
+	WAY_NEAREST,
+	WAY_ORDINARY,
+	WAY_ENDED,
+} Way;
+
+typedef struct FaceScan
+{
+	CustomScanState node;
+	ScanOptions options;
+	int executor_flags;
+
+	DistanceKey *key;
+	ExprState *key_value;
+	ExprState *probe;
+	ExprState *limit;
+	ExprState *offset;
+	ExprState *conditions;
+	List *thresholds;
+	List *tests;
+	bool tests_hidden_rows; /* all conditions that hide rows are among the tests */
+
+	ScanSpec spec;
+	Predicate predicate;
+	TupleConversionMap **maps; /* by heap, made on first use */
+	bool *has_map;
+	TupleTableSlot *slot; /* a heap's row, as one of the relation */
+
+	MemoryContext rescan_context;
+	Way way;
+	Request request;
+	uint64 returned;
+	bool has_last_key;
+	NullableDatum last_key;
+	Nearest nearest;
+	Ordinary ordinary;
+
+	uint64 ordinary_runs;
+} FaceScan;
+
+/* Negative if `a` comes first in the scan's order. */
+extern int compare_keys(const FaceScan *scan, NullableDatum a, NullableDatum b);
+
+/* The key of the row in a slot of the relation's type. */
+extern NullableDatum row_key(FaceScan *scan, TupleTableSlot *row);
+
+/* request.c */
+extern void request_prepare(FaceScan *scan);
+extern Way request_evaluate(FaceScan *scan);
+extern void request_set_reach(FaceScan *scan, double longest_row);
+
+/* nearest.c. Rows come in scan->slot; after the last, spec.abandoned says whether some are left. */
+extern void nearest_prepare(FaceScan *scan);
+extern void nearest_start(FaceScan *scan);
+extern bool nearest_next(FaceScan *scan, NullableDatum *key);
+extern void nearest_stop(FaceScan *scan);
+
+/* ordinary.c. Rows come as the node's own; `has_key` is false for one that cannot be measured. */
+extern void ordinary_prepare(FaceScan *scan);
+extern void ordinary_start(FaceScan *scan);
+extern TupleTableSlot *ordinary_next(FaceScan *scan, NullableDatum *key, bool *has_key);
+extern void ordinary_stop(FaceScan *scan);
+
+#endif

@@ -1,0 +1,307 @@
+#include "postgres.h"
+
+#include <float.h>
+
+#include "access/table.h"
+#include "catalog/pg_type.h"
+#include "optimizer/clauses.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/paramassign.h"
+#include "optimizer/pathnode.h"
+
+#include "compat.h"
+#include "plan/conditions.h"
+#include "plan/path.h"
+#include "plan/scan_plan.h"
+#include "search/route.h"
+
+/* In cpu_operator_cost: a microsecond of the engine's, beside the server's own scans in memory. */
+#define MICROSECOND_COST 400
+/* Any more, and a cursor (as postgres_fdw opens on a shard) would rather sort the whole table. */
+#define ROW_COST 100
+/* A condition may have the cache loaded again, which is not worth it for what a btree does as fast.
+ */
+#define CONDITION_COST 40000
+/* Probes that share a pass over the codes take at most this share of their time alone. */
+#define BATCH_SHARE 0.125
+
+/*
+ * The scan gives way to its ordinary plan after this share of that plan's time, so that both
+ * together take under one and a half times as long. A fetch takes about two units of cost.
+ */
+#define PATIENCE_SHARE 0.35
+#define FETCH_COST 2
+
+/* Guesses: the dimensions of a column that declares none, and the rows of an unknown limit. */
+#define USUAL_DIMS 256
+#define USUAL_ROWS 100
+#define USUAL_MATCHES 10
+
+/* A condition that keeps this share of the rows costs less after the fetch than a broken batch. */
+#define MILD_SELECTIVITY 0.25
+
+/* The planner never copies a path's private data, so it can hold pointers. */
+typedef struct FacePath
+{
+	Scanned scanned;
+	ScanGoal goal;
+	ScanOptions options;
+	bool hides_by_any_condition;
+	Shape shape;
+
+	/* What the conditions come to. */
+	bool has_threshold;
+	double engine_share; /* of the rows, after the conditions that the engine tests exactly */
+} FacePath;
+
+static Plan *make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
+                       List *clauses, List *children);
+
+static const CustomPathMethods path_methods = {SCAN_NAME, make_plan};
+
+static bool
+is_threshold(const FacePath *face, Expr *condition)
+{
+	Expr *limit;
+	DistanceKey *key = match_threshold(condition, face->scanned.rel->relid, &limit);
+
+	return key && keys_are_alike(key, face->goal.key);
+}
+
+static double
+selectivity_of(const FacePath *face, RestrictInfo *condition)
+{
+	return clause_selectivity(face->scanned.root, (Node *) condition,
+	                          (int) face->scanned.rel->relid, JOIN_INNER, NULL);
+}
+
+static bool
+changes_by_outer_row(const FacePath *face, Node *expr)
+{
+	PlannerInfo *root = face->scanned.root;
+
+	return !bms_is_subset(pull_varnos(root, expr), face->scanned.rel->relids) ||
+	       (root->parent_root && contains_parameter(expr, &(ParamKind){PARAM_EXEC}));
+}
+
+static ConditionUse
+condition_use(const FacePath *face, RestrictInfo *condition)
+{
+	bool is_policy = has_policy(&face->scanned) &&
+	                 condition->security_level < face->scanned.root->qual_security_level;
+
+	if (is_policy || (face->hides_by_any_condition && !is_threshold(face, condition->clause)))
+		return USE_TO_HIDE;
+	if (face->options.batch_param != NO_BATCH &&
+	    changes_by_outer_row(face, (Node *) condition->clause) &&
+	    selectivity_of(face, condition) >= MILD_SELECTIVITY)
+		return USE_AFTER_FETCH;
+	return USE_IN_ENGINE;
+}
+
+/* A row may be tested twice, or by another plan than was begun, so no condition may be volatile. */
+static bool
+study_conditions(FacePath *face, List *conditions, TupleDesc columns)
+{
+	TagCondition tags;
+	ListCell *cell;
+
+	condition_init(&tags);
+	foreach(cell, conditions)
+	{
+		RestrictInfo *condition = lfirst(cell);
+
+		if (condition->pseudoconstant)
+			continue;
+		if (contain_volatile_functions((Node *) condition) ||
+		    !subplans_are_stable((Node *) condition->clause, face->scanned.root))
+			return false;
+
+		ConditionUse use = condition_use(face, condition);
+
+		if (use != USE_AFTER_FETCH &&
+		    test_is_exact(
+				compile_test(condition->clause, face->scanned.rel->relid, columns, &tags)))
+			face->engine_share *= selectivity_of(face, condition);
+		else if (use == USE_TO_HIDE)
+			return false;
+		else if (is_threshold(face, condition->clause))
+			face->has_threshold = true;
+		else
+			face->options.selectivity *= Min(selectivity_of(face, condition), 1 - DBL_EPSILON);
+	}
+	return true;
+}
+
+/* Rows of other lengths must reach a join unmeasured, which a merge of children would not allow. */
+static bool
+study_relation(FacePath *face, ParamPathInfo *parameters)
+{
+	const Scanned *scanned = &face->scanned;
+	Relation table = table_open(scanned->entry->relid, NoLock);
+	ScanSpec spec;
+
+	spec_init(&spec, table, face->goal.key->attnum);
+	face->shape = spec.dims_declared ? spec.shape : FLOAT_SHAPE(USUAL_DIMS);
+
+	bool is_possible =
+		(spec.dims_declared || !face->goal.order || !face->options.is_joined ||
+	     scanned->rel->reloptkind == RELOPT_BASEREL) &&
+		study_conditions(face,
+	                     list_concat_copy(scanned->rel->baserestrictinfo,
+	                                      parameters ? parameters->ppi_clauses : NIL),
+	                     RelationGetDescr(table));
+
+	table_close(table, NoLock);
+	return is_possible;
+}
+
+/* NULL if the scan cannot evaluate it, or if it says nothing of how many rows the scan returns. */
+static Node *
+usable_limit(const FacePath *face, Node *limit)
+{
+	const Query *query = face->scanned.root->parse;
+
+	if (!query->limitCount || !face->goal.order || query->hasAggs || query->groupClause ||
+	    query->groupingSets || query->hasWindowFuncs)
+		return NULL;
+	return is_row_invariant(limit, face->scanned.rel->relid) ? limit : NULL;
+}
+
+static void
+estimate(FacePath *face, Path *path, const Path *ordinary)
+{
+	const PlannerInfo *root = face->scanned.root;
+	double selectivity = face->options.selectivity;
+	Cost round = ordinary->total_cost;
+
+	path->rows = ordinary->rows;
+	if (face->has_threshold)
+		path->rows = Min(path->rows, USUAL_MATCHES);
+	/* The planner takes an unknown limit for a tenth of the rows, and would compile the plan. */
+	if (face->goal.ends_at_limit ||
+	    (usable_limit(face, root->parse->limitCount) && !IsA(root->parse->limitCount, Const)))
+		path->rows = Min(path->rows, root->limit_tuples > 0 ? root->limit_tuples : USUAL_ROWS);
+	if (engine_is_allowed() && face->scanned.is_cacheable)
+		round = engine_round_cost(face->scanned.tuples, face->shape) * MICROSECOND_COST *
+		        cpu_operator_cost * (face->options.batch_param == NO_BATCH ? 1 : BATCH_SHARE);
+	if (face->engine_share < 1)
+		round += CONDITION_COST * cpu_operator_cost;
+
+	double fetched =
+		Min(path->rows / Max(selectivity, DBL_MIN), face->scanned.tuples * face->engine_share);
+
+	path->startup_cost = round;
+	path->total_cost = path->startup_cost + Max(fetched, 1) * ROW_COST * cpu_operator_cost;
+	face->options.patience = Max(1, PATIENCE_SHARE * ordinary->total_cost / FETCH_COST);
+	if (face->goal.order && root->tuple_fraction > 0)
+		face->options.rows_needed = root->tuple_fraction >= 1 ? root->tuple_fraction : USUAL_ROWS;
+}
+
+bool
+add_face_path(const Scanned *scanned, ScanGoal goal)
+{
+	PlannerInfo *root = scanned->root;
+	RelOptInfo *rel = scanned->rel;
+	ParamPathInfo *parameters = get_baserel_parampathinfo(root, rel, goal.outer);
+	FacePath *face = palloc(sizeof *face);
+
+	*face = (FacePath){
+		*scanned,
+		goal,
+		{.is_ordered = goal.order != NULL,
+	     .nulls_first = goal.order && goal.order->pk_nulls_first,
+	     .is_joined = bms_membership(root->all_baserels) == BMS_MULTIPLE && !goal.ends_at_limit,
+	     .ends_at_limit = goal.ends_at_limit,
+	     .batch_param = NO_BATCH,
+	     .selectivity = 1},
+		is_read_for_another_role(scanned, goal.key->attnum),
+		.engine_share = 1};
+	if (changes_by_outer_row(face, (Node *) goal.key->probe))
+		face->options.batch_param = assign_special_exec_param(root);
+	/* A join that discards hidden rows, nearest first, would count them. */
+	if ((face->hides_by_any_condition && goal.order && face->options.is_joined) ||
+	    !study_relation(face, parameters) ||
+	    (goal.ends_at_limit &&
+	     (!usable_limit(face, root->parse->limitCount) ||
+	      usable_limit(face, root->parse->limitOffset) != root->parse->limitOffset)))
+		return false;
+
+	/* Workers pay off only where the ordinary plan is likely to be needed, and is run once. */
+	Path *ordinary = ordinary_path(scanned, goal.outer,
+	                               face->options.selectivity < 1 && !goal.outer &&
+	                                   !root->parent_root && rel->reloptkind == RELOPT_BASEREL);
+
+	if (!ordinary)
+		return false;
+
+	CustomPath *path = makeNode(CustomPath);
+
+	path->path.pathtype = T_CustomScan;
+	path->path.parent = rel;
+	path->path.pathtarget = rel->reltarget;
+	path->path.param_info = parameters;
+	path->path.parallel_safe = ordinary->parallel_safe &&
+	                           is_parallel_safe(root, (Node *) goal.key->expr) &&
+	                           is_parallel_safe(root, root->parse->limitCount) &&
+	                           is_parallel_safe(root, root->parse->limitOffset);
+	path->path.pathkeys = goal.order && !goal.outer ? list_make1(goal.order) : NIL;
+	path->custom_paths = list_make1(ordinary);
+	path->custom_private = list_make1(face);
+	path->methods = &path_methods;
+	estimate(face, &path->path, ordinary);
+	add_path(rel, &path->path);
+	return true;
+}
+
+const DistanceKey *
+batched_key(const Path *path, int *batch_param)
+{
+	if (!IsA(path, CustomPath) || ((const CustomPath *) path)->methods != &path_methods)
+		return NULL;
+
+	const FacePath *face = linitial(((const CustomPath *) path)->custom_private);
+
+	*batch_param = face->options.batch_param;
+	return *batch_param == NO_BATCH ? NULL : face->goal.key;
+}
+
+static Const *
+options_constant(const ScanOptions *options)
+{
+	bytea *bytes = palloc(VARHDRSZ + sizeof *options);
+
+	SET_VARSIZE(bytes, VARHDRSZ + sizeof *options);
+	memcpy(VARDATA(bytes), options, sizeof *options);
+	return makeConst(BYTEAOID, -1, InvalidOid, -1, PointerGetDatum(bytes), false, false);
+}
+
+/* The conditions are not the plan's `qual`: they are tested before a row is measured. */
+static Plan *
+make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
+          List *children)
+{
+	const FacePath *face = linitial(path->custom_private);
+	CustomScan *plan = makeNode(CustomScan);
+	List *conditions = NIL, *uses = NIL;
+	ListCell *cell;
+
+	foreach(cell, clauses)
+		if (!lfirst_node(RestrictInfo, cell)->pseudoconstant)
+		{
+			conditions = lappend(conditions, lfirst_node(RestrictInfo, cell)->clause);
+			uses = lappend_int(uses, condition_use(face, lfirst(cell)));
+		}
+	plan->scan.plan.targetlist = tlist;
+	plan->scan.scanrelid = rel->relid;
+	plan->custom_plans = children;
+	/* Copies, since the ordinary plan has the same conditions and the server edits them in place.
+	 */
+	plan->custom_exprs = copyObject(list_make4(face->goal.key->expr, conditions,
+	                                           usable_limit(face, root->parse->limitCount),
+	                                           usable_limit(face, root->parse->limitOffset)));
+	plan->custom_private = list_make3(options_constant(&face->options), face->scanned.heaps, uses);
+	plan->methods = &face_scan_methods;
+	return &plan->scan.plan;
+}

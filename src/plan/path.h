@@ -1,0 +1,22 @@
+/* One face scan as a path: its cost, and its way into a plan. */
+#ifndef FACEVEC_PLAN_PATH_H
+#define FACEVEC_PLAN_PATH_H
+
+#include "plan/key.h"
+#include "plan/scanned.h"
+
+typedef struct ScanGoal
+{
+	DistanceKey *key;
+	PathKey *order;     /* NULL for the rows within a threshold, in any order */
+	Relids outer;       /* the relations that the probe comes from */
+	bool ends_at_limit; /* see ScanOptions */
+} ScanGoal;
+
+/* Returns false if a face scan would be wrong or would tell of hidden rows. */
+extern bool add_face_path(const Scanned *scanned, ScanGoal goal);
+
+/* For a face scan whose probe changes from row to row of a join: its key, and its batch_param. */
+extern const DistanceKey *batched_key(const Path *path, int *batch_param);
+
+#endif

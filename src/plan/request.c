@@ -1,0 +1,208 @@
+/* Evaluates what a face scan is asked for: its probe, limit, threshold and conditions. */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+
+#include "heap/oddity.h"
+#include "plan/conditions.h"
+#include "plan/face_scan.h"
+#include "plan/values.h"
+
+/* A join may discard any share of the rows, and spare candidates cost the engine next to nothing.
+ */
+#define JOIN_SURPLUS 8
+/* One row past the limit shows that a tie has ended, and rounding may need a few more. */
+#define SPARE_ROWS 4
+/* The rows of one model are about as long as its probes. */
+#define USUAL_LENGTH_RATIO 4
+
+static void
+add_threshold(FaceScan *scan, DistanceKey *key, Expr *limit)
+{
+	Threshold *threshold = palloc(sizeof *threshold);
+	PlanState *node = &scan->node.ss.ps;
+
+	*threshold = (Threshold){
+		key, equal(key->probe, scan->key->probe) ? NULL : ExecInitExpr(key->probe, node),
+		ExecInitExpr(limit, node)};
+	scan->thresholds = lappend(scan->thresholds, threshold);
+}
+
+void
+request_prepare(FaceScan *scan)
+{
+	PlanState *node = &scan->node.ss.ps;
+	CustomScan *plan = (CustomScan *) node->plan;
+	/* The plan may have been made outside a SECURITY DEFINER call. */
+	bool all_hide = runs_for_another_role();
+	ListCell *condition, *use;
+
+	scan->probe = ExecInitExpr(scan->key->probe, node);
+	scan->limit = ExecInitExpr(list_nth(plan->custom_exprs, SCAN_LIMIT), node);
+	scan->offset = ExecInitExpr(list_nth(plan->custom_exprs, SCAN_OFFSET), node);
+	scan->tests_hidden_rows = true;
+	condition_init(&scan->predicate.condition);
+	forboth(condition, list_nth(plan->custom_exprs, SCAN_CONDITIONS), use,
+	        list_nth(plan->custom_private, SCAN_USES))
+	{
+		Expr *limit;
+		DistanceKey *key = match_threshold(lfirst(condition), plan->scan.scanrelid, &limit);
+		Test *test =
+			lfirst_int(use) == USE_AFTER_FETCH
+				? NULL
+				: compile_test(lfirst(condition), plan->scan.scanrelid,
+		                       RelationGetDescr(scan->spec.relation), &scan->predicate.condition);
+		bool hides = lfirst_int(use) == USE_TO_HIDE || (all_hide && !key);
+
+		if (key && keys_are_alike(key, scan->key))
+			add_threshold(scan, key, limit);
+		if (test)
+			scan->tests = lappend(scan->tests, test);
+		scan->spec.hides_rows |= hides;
+		scan->tests_hidden_rows &= !hides || test_is_exact(test);
+	}
+}
+
+static NullableDatum
+evaluate(FaceScan *scan, ExprState *state)
+{
+	NullableDatum result = {.isnull = true};
+
+	if (state)
+		result.value =
+			ExecEvalExprSwitchContext(state, scan->node.ss.ps.ps_ExprContext, &result.isnull);
+	return result;
+}
+
+/* In the rescan's memory. NULL if it is NULL or is no list of numbers. */
+static void *
+evaluate_probe(FaceScan *scan, ExprState *probe, Shape *shape, bool *null)
+{
+	NullableDatum datum = evaluate(scan, probe);
+	MemoryContext caller = MemoryContextSwitchTo(scan->rescan_context);
+	void *value =
+		datum.isnull ? NULL : read_probe_datum(datum.value, exprType((Node *) probe->expr), shape);
+
+	MemoryContextSwitchTo(caller);
+	*null = datum.isnull;
+	return value;
+}
+
+/* A driver sends the same probe as two parameters. */
+static bool
+has_same_probe(FaceScan *scan, const Threshold *threshold)
+{
+	Shape shape;
+	bool null;
+	void *probe = threshold->probe ? evaluate_probe(scan, threshold->probe, &shape, &null) : NULL;
+
+	return !threshold->probe || (probe && shape.dims == scan->spec.shape.dims &&
+	                             memcmp(probe, scan->request.probe, value_bytes(shape)) == 0);
+}
+
+void
+request_set_reach(FaceScan *scan, double longest_row)
+{
+	Request *request = &scan->request;
+	ListCell *cell;
+
+	request->norms = longest_row * request->probe_norm;
+	request->max_distance = INFINITY;
+	foreach(cell, scan->thresholds)
+	{
+		Threshold *threshold = lfirst(cell);
+
+		if (!has_same_probe(scan, threshold) ||
+		    !key_evaluate_terms(threshold->key, &scan->node.ss.ps))
+			continue;
+
+		NullableDatum limit = evaluate(scan, threshold->limit);
+		double value = limit.isnull ? copysign(INFINITY, -threshold->key->scale)
+		               : exprType((Node *) threshold->limit->expr) == FLOAT4OID
+		                   ? DatumGetFloat4(limit.value)
+		                   : DatumGetFloat8(limit.value);
+
+		request->has_threshold = true;
+		request->is_similarity |= threshold->key->is_similarity;
+		request->descends |= threshold->key->scale < 0;
+		request->max_distance =
+			fmin(request->max_distance,
+		         key_reach(threshold->key, value, scan->spec.shape.dims, request->norms));
+	}
+}
+
+static void
+evaluate_limit(FaceScan *scan)
+{
+	Request *request = &scan->request;
+	NullableDatum count = evaluate(scan, scan->limit), offset = evaluate(scan, scan->offset);
+	double rows = scan->options.rows_needed;
+
+	request->limit = WANT_ALL;
+	if (!count.isnull)
+	{
+		request->limit = (uint64) Max(DatumGetInt64(count.value), 0) +
+		                 (offset.isnull ? 0 : (uint64) Max(DatumGetInt64(offset.value), 0));
+		rows = Max((double) request->limit, 1);
+	}
+	else if (scan->limit)
+		rows = 0;
+	if (scan->options.is_joined)
+		rows *= JOIN_SURPLUS;
+	request->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) rows + SPARE_ROWS : WANT_ALL;
+}
+
+/* Whatever is odd about the probe, the ordinary plan gives it the operator's own meaning. */
+static bool
+has_usable_probe(FaceScan *scan, bool *null)
+{
+	Request *request = &scan->request;
+	Shape shape;
+
+	request->probe = evaluate_probe(scan, scan->probe, &shape, null);
+	if (!request->probe || (scan->spec.dims_declared && shape.dims != scan->spec.shape.dims))
+		return false;
+	spec_set_dims(&scan->spec, shape.dims);
+
+	uint32 oddity = value_oddity(request->probe, shape, &request->probe_norm);
+
+	return !(oddity == ODD_ZERO && scan->key->metric == METRIC_COSINE) &&
+	       !(oddity == ODD_EXTREME && scan->key->is_rounded);
+}
+
+Way
+request_evaluate(FaceScan *scan)
+{
+	PlanState *node = &scan->node.ss.ps;
+	TagCondition *tags = &scan->predicate.condition;
+	Request *request = &scan->request;
+	bool null;
+
+	*request =
+		(Request){.is_similarity = scan->key->is_similarity, .descends = scan->key->scale < 0};
+	evaluate_limit(scan);
+	if (!evaluate_tests(scan->tests, node, tags))
+		return WAY_ENDED;
+	if (!has_usable_probe(scan, &null))
+	{
+		request->has_no_key = null || (request->probe && request->probe_norm == 0 &&
+		                               !scan->key->is_rounded && !scan->key->is_similarity);
+		return null && !scan->options.is_ordered ? WAY_ENDED : WAY_ORDINARY;
+	}
+	if (!key_evaluate_terms(scan->key, node) ||
+	    (scan->options.is_ordered && scan->options.is_joined && runs_for_another_role()))
+		return WAY_ORDINARY;
+
+	scan->predicate.excludes_hidden = scan->tests_hidden_rows && condition_fits(tags);
+	if (!condition_fits(tags))
+	{
+		resetStringInfo(&tags->steps);
+		resetStringInfo(&tags->members);
+	}
+	request_set_reach(scan, USUAL_LENGTH_RATIO * request->probe_norm);
+	return WAY_NEAREST;
+}

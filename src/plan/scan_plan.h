@@ -1,0 +1,49 @@
+/* What the planner tells the executor of a face scan. It travels in the CustomScan's two lists. */
+#ifndef FACEVEC_PLAN_SCAN_PLAN_H
+#define FACEVEC_PLAN_SCAN_PLAN_H
+
+#include "nodes/extensible.h"
+
+#define SCAN_NAME "Face Scan"
+
+/* The places in custom_exprs. */
+enum
+{
+	SCAN_KEY,
+	SCAN_CONDITIONS, /* a list, in the order in which they must be tested */
+	SCAN_LIMIT,      /* or NULL, as is the offset */
+	SCAN_OFFSET,
+};
+
+/* The places in custom_private. */
+enum
+{
+	SCAN_OPTIONS, /* a bytea Const that holds ScanOptions */
+	SCAN_HEAPS,   /* OIDs */
+	SCAN_USES,    /* a ConditionUse for each condition */
+};
+
+typedef enum ConditionUse
+{
+	USE_AFTER_FETCH, /* it changes with each probe, and would break up their batch */
+	USE_IN_ENGINE,   /* as far as the engine can test it */
+	USE_TO_HIDE, /* the user may not know of rows that fail it, so the engine must test it all */
+} ConditionUse;
+
+#define NO_BATCH (-1)
+
+typedef struct ScanOptions
+{
+	bool is_ordered;
+	bool nulls_first;
+	bool is_joined;
+	bool ends_at_limit; /* nothing above it can use a row past the limit and its ties */
+	int batch_param;    /* where a lookahead node may leave a ProbeBatch, or NO_BATCH */
+	double rows_needed; /* without a limit; 0 for all */
+	double selectivity; /* as in Predicate */
+	double patience;    /* as in ScanSpec */
+} ScanOptions;
+
+extern const CustomScanMethods face_scan_methods;
+
+#endif

@@ -1,0 +1,33 @@
+/* What the planner needs to know of a relation before it offers a face scan of it. */
+#ifndef FACEVEC_PLAN_SCANNED_H
+#define FACEVEC_PLAN_SCANNED_H
+
+#include "nodes/pathnodes.h"
+
+typedef struct Scanned
+{
+	PlannerInfo *root;
+	RelOptInfo *rel;
+	RangeTblEntry *entry;
+	List *heaps; /* their OIDs: the table, or its partitions and children that were not pruned */
+	double tuples;
+	bool is_cacheable;
+	Bitmapset *indexed; /* the relation's numbers of the columns with a facevec index */
+	bool needs_no_index;
+} Scanned;
+
+/* Returns false if a face scan cannot read the relation, or nothing has asked for one. */
+extern bool describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel);
+
+/* Whether every condition of the query may hide rows from the user, as a view's owner's does. */
+extern bool is_read_for_another_role(const Scanned *scanned, AttrNumber attnum);
+
+extern bool has_policy(const Scanned *scanned);
+
+/* An expression on the named table, in terms of this partition or child of it. */
+extern Expr *translate_to_child(const Scanned *scanned, Expr *expr);
+
+/* The cheapest ordinary path with these outer relations, as a copy of its own; or NULL. */
+extern Path *ordinary_path(const Scanned *scanned, Relids outer, bool may_gather);
+
+#endif

@@ -1,0 +1,118 @@
+"""Nothing that a role can read of a search depends on how near a hidden face is to its probe."""
+
+import itertools
+import re
+
+import pytest
+from plans import FACE_SCAN, plan_of
+from searching import last_search, use_device
+
+# The two probes are equally far from every visible face. Only the first has hidden ones near it.
+NEAR, FAR = "'[0,50]'", "'[0,-50]'"
+QUERIES = [
+    "SELECT id FROM {t} ORDER BY e <-> {p} LIMIT 3",
+    "SELECT id FROM {t} ORDER BY e <-> {p}, id LIMIT 3",
+    "SELECT id FROM {t} WHERE id < 1500 ORDER BY e <-> {p}, e <#> {p} LIMIT 3",
+    "SELECT min(e <-> {p}) FROM {t}",
+    "SELECT id FROM {t} WHERE id % 2 = 0 ORDER BY 1 - (e <-> {p}) DESC LIMIT 3",
+    "SELECT id FROM {t} JOIN mine USING (tenant) ORDER BY e <-> {p} LIMIT 3",
+    "SELECT n.id FROM (VALUES ({p}::facevec), ({p})) p (e),"
+    " LATERAL (SELECT id FROM {t} t ORDER BY t.e <-> p.e LIMIT 2) n",
+    "SELECT id FROM face_topk('{t}', {p}, 3)",
+    "SELECT id FROM face_topk('{t}', {p}, NULL, max_distance => 5)",
+    "SELECT id FROM face_topk_batch('{t}', ARRAY[{p}::facevec, {p}], 3, per => 'tenant')",
+]
+# The server's own scan of an ordinary view may test a threshold first, and so count hidden rows.
+THRESHOLDS = [
+    "SELECT id FROM {t} WHERE e <-> {p} < 5",
+    "SELECT EXISTS (SELECT FROM {t} WHERE e <-> {p} < 5)",
+    "SELECT id FROM (VALUES ({p}::facevec), ({p})) p (q) JOIN {t} ON e <-> q < 5",
+]
+SETTINGS = [
+    "seq_page_cost = 100",
+    "enable_seqscan = off; SET enable_sort = off",
+    "enable_sort = off; SET enable_incremental_sort = off; SET enable_hashjoin = off",
+]
+ENGINE_POLICIES = [
+    "tenant = current_setting('app.tenant')::int",
+    "tenant IN (SELECT tenant FROM mine)",
+    "owner = current_user OR current_setting('app.tenant') = 'all'",
+    "account = uid()",
+]
+OTHER_POLICIES = ["tenant % 2 = 0", "EXISTS (SELECT FROM mine m WHERE m.tenant + 0 >= t.tenant)"]
+
+
+@pytest.fixture(params=["", "PARTITION BY RANGE (id)"], ids=["table", "partitions"])
+def tenants(request, db, device):
+    use_device(db, device)
+    db.execute(f"""
+        CREATE TABLE t (id int, tenant int, owner text, account uuid, e facevec(2, l2)) {request.param}""")
+    if request.param:
+        db.execute("""CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (1500);
+                      CREATE TABLE high PARTITION OF t DEFAULT""")
+    db.execute("""
+        INSERT INTO t SELECT i, i % 2, CASE i % 2 WHEN 0 THEN 'pg_monitor' END, md5((i % 2)::text)::uuid,
+                             CASE i % 2 WHEN 0 THEN ARRAY[i, 0] ELSE ARRAY[i % 5, 50] END
+          FROM generate_series(1, 2000) i;
+        CREATE INDEX ON t USING facevec (e);
+        CREATE TABLE mine AS SELECT 0 tenant; GRANT SELECT ON mine TO PUBLIC; ANALYZE;
+        CREATE FUNCTION uid() RETURNS uuid STABLE RETURN md5(current_setting('app.tenant'))::uuid;
+        SET app.tenant = 0; SET jit = off""")
+    return db
+
+
+def observed(db, query):
+    """The rows, and every figure of the plan but the times."""
+    rows = db.execute(query.encode(), prepare=False).fetchall()
+    plan = plan_of(db, f"(ANALYZE, BUFFERS, COSTS off, TIMING off, SUMMARY off) {query}")
+    plan = re.sub(r"\nPlanning:.*", "", plan, flags=re.S).replace(NEAR, FAR)
+    return rows, plan, last_search(db)[:5]
+
+
+def assert_nothing_tells(db, table, queries):
+    for query, setting in itertools.product(queries, SETTINGS):
+        with db.transaction(force_rollback=True):
+            db.execute(f"SET ROLE pg_monitor; SET {setting}")
+            # The first runs fill caches and settle on a generic plan.
+            for _ in range(6 if "face_topk" in query else 1):
+                db.execute(query.format(t=table, p=FAR).encode(), prepare=False)
+            near, far = (observed(db, query.format(t=table, p=probe)) for probe in (NEAR, FAR))
+            assert near == far, (query, setting)
+            assert not any(row[0] % 2 for row in near[0] if type(row[0]) is int)
+
+
+@pytest.mark.parametrize("policy", ENGINE_POLICIES + OTHER_POLICIES)
+def test_policies(tenants, device, policy):
+    tenants.execute(f"""GRANT SELECT ON t TO PUBLIC; ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+                        CREATE POLICY own ON t USING ({policy})""")
+    assert_nothing_tells(tenants, "t", QUERIES + THRESHOLDS)
+
+    tenants.execute("SET ROLE pg_monitor; SET seq_page_cost = 100")
+    plan = plan_of(tenants, "(ANALYZE) " + QUERIES[0].format(t="t", p=NEAR))
+    assert (f"Device: {device}" in plan) == (policy in ENGINE_POLICIES)
+    assert "Candidates" not in plan
+    tenants.execute(
+        f"RESET ROLE; DROP INDEX t_e_idx; SET ROLE pg_monitor; SELECT face_topk('t', {NEAR})"
+    )
+    assert last_search(tenants).path == (device if policy in ENGINE_POLICIES else "sql")
+
+
+@pytest.mark.parametrize("barrier", ["false", "true"])
+@pytest.mark.parametrize(
+    "rest", ["WHERE tenant = 0", "WHERE tenant % 2 = 0", "JOIN mine USING (tenant)"]
+)
+def test_views(tenants, device, barrier, rest):
+    tenants.execute(f"""CREATE VIEW v WITH (security_barrier = {barrier})
+                            AS SELECT id, tenant, e FROM t {rest}; GRANT SELECT ON v TO PUBLIC""")
+    assert_nothing_tells(tenants, "v", QUERIES + (THRESHOLDS if barrier == "true" else []))
+
+    tenants.execute(
+        f"SET ROLE pg_monitor; SET seq_page_cost = 100; SELECT face_topk('v', {NEAR}, 7)"
+    )
+    assert last_search(tenants).path == (device if rest == "WHERE tenant = 0" else "sql")
+
+
+def test_a_role_that_sees_all_rows_sees_the_counts(tenants):
+    tenants.execute("SET seq_page_cost = 100")
+    plan = plan_of(tenants, "(ANALYZE) " + QUERIES[0].format(t="t", p=NEAR))
+    assert FACE_SCAN in plan and "Rounds: 1" in plan and "Candidates: " in plan
