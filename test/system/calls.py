@@ -18,6 +18,8 @@ TABLE = "'public.sample_faces'"
 BY_FUNCTION = {
     ("eigenmodel_in", "cstring"): f"pg_catalog.textout({MODEL}::pg_catalog.text)",
     ("eigenmodel_from_bytea", "bytea"): MODEL,
+    ("facehash_distance", "anyelement"): "255::pg_catalog.numeric",
+    ("facehash_from_probe", "anyelement"): "255::pg_catalog.numeric",
     ("facehash_in", "cstring"): "'0123456789abcdef'",
     ("facevec_typmod_in", "_cstring"): "'{3}'",
     ("face_from_bytes", "bytea"): r"'\x0000803f'",
@@ -26,18 +28,18 @@ BY_FUNCTION = {
 BY_NAME = {
     "gallery": TABLE,
     "relation": TABLE,
-    "probes": "'[[1,2,3],[3,2,1]]'",
     "max_distance": "0.25",
     "nulls": "'[]'",
     "solver": "'auto'",
 }
+POLYMORPHIC = {"gallery": "NULL::public.sample_faces", "probes": "'[[1,2,3],[3,2,1]]'"}
 BY_TYPE = {
     **dict.fromkeys(["facevec", "text", "varchar", "cstring", "jsonb", "json"], VECTOR),
     **dict.fromkeys(["anycompatible", "face_probe", "face_operand"], VECTOR),
     **dict.fromkeys(["_float4", "_float8", "_int2", "_int4", "_int8", "_numeric"], "'{1,2,3}'"),
     **dict.fromkeys(["int2", "int4", "int8", "float4", "float8", "numeric", "oid"], "3"),
     "anyarray": "ARRAY[1, 2, 3]",
-    "anyelement": "NULL::public.sample_faces",
+    "anyelement": "ARRAY[1, 2, 3]::pg_catalog.int2[]",
     "regclass": TABLE,
     "bool": "false",
     "bit": "x'0123456789abcdef'",
@@ -76,7 +78,7 @@ def create_samples(db):
 def argument(function, name, type_name, qualified_type):
     value = BY_FUNCTION.get((function, type_name))
     if type_name.startswith("any"):
-        return value or (name == "probes" and BY_NAME[name]) or BY_TYPE[type_name]
+        return value or POLYMORPHIC.get(name) or BY_TYPE[type_name]
     if function == "eigenfaces" and name == "photo":
         return name
     # A type with no sample here is one that names a table.

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 
 import numpy as np
 import pytest
@@ -130,27 +131,32 @@ def assert_analyze_keeps_no_faces(db):
     assert db.execute(kept).fetchall() == []
 
 
+def pg_upgrade(old, new):
+    """Leaves the old server stopped, and the new one running."""
+    with old.connect() as old_db, new.connect() as new_db:
+        # 15.20 gives every column the option pg_attver, which the earlier 18.6 refuses.
+        if not new_db.execute("SELECT FROM pg_attribute WHERE attoptions IS NOT NULL").rowcount:
+            old_db.execute("UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384")
+    old.stop()
+    new.stop()
+    try:
+        new.run(
+            *("pg_upgrade", "--no-sync", "-U", SUPERUSER, "-b", old.bindir, "-B", new.bindir),
+            *("-d", old.data, "-D", new.data),
+        )
+    finally:  # the logs are there only after a failure
+        for log in new.data.rglob("pg_upgrade_dump_*.log"):
+            print(*re.findall("pg_restore: error.*\n.*", log.read_text()))
+    new.start()
+
+
 def test_pg_upgrade():
     """From the programs in FACEVEC_OLD_BINDIR, which has facevec too; else from this version."""
     with original(os.environ.get("FACEVEC_OLD_BINDIR")) as old, Cluster() as new:
         with old.connect() as db:
             fill(db)
         expected = contents(old)
-        with old.connect() as old_db, new.connect() as new_db:
-            # 15.20 gives every column the option pg_attver, which the earlier 18.6 refuses.
-            if not new_db.execute("SELECT FROM pg_attribute WHERE attoptions IS NOT NULL").rowcount:
-                old_db.execute("UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384")
-        old.stop()
-        new.stop()
-        try:
-            new.run(
-                *("pg_upgrade", "--no-sync", "-U", SUPERUSER, "-b", old.bindir, "-B", new.bindir),
-                *("-d", old.data, "-D", new.data),
-            )
-        finally:  # the logs are there only after a failure
-            for log in new.data.rglob("pg_upgrade_dump_*.log"):
-                print(log.read_text()[-3000:])
-        new.start()
+        pg_upgrade(old, new)
         assert contents(new) == expected
         with new.connect() as db:
             db.execute(PATH)

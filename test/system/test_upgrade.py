@@ -12,7 +12,7 @@ from harness.catalog import catalog
 from harness.cluster import Cluster
 from harness.faces import checked_search
 from harness.releases import has_history, installed_1_0
-from test_backups import PATH, contents, fill
+from test_backups import PATH, contents, fill, pg_upgrade
 
 pytestmark = pytest.mark.skipif(not has_history(), reason="1.0 is built from a git checkout")
 
@@ -285,6 +285,25 @@ def test_update_among_decoys(old):
         assert decoys_in_use(db) == []
         db.execute("DROP TABLE pg_temp.text; SET search_path = public")
         assert answers(db) == old.answers
+
+
+def test_pg_upgrade_before_and_after_the_update(old):
+    with old.server.connect() as admin:
+        for (name,) in admin.execute("SELECT datname FROM pg_database WHERE datname ~ '^copy_'"):
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    with old.copy("filled") as db:
+        db.execute(UPDATE)
+        updated = db.info.dbname
+    with Cluster() as new:
+        try:
+            pg_upgrade(old.server, new)
+        finally:
+            old.server.start()
+        for name in (updated, "filled"):
+            with connect(new, name) as db:
+                db.execute(UPDATE)
+                assert answers(db) == old.answers
+                assert checked_search(db, "faces") == "cpu"
 
 
 def test_update_with_pgvector_linked(old):
