@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import psycopg
 import pytest
+from plans import FACE_SCAN
 from test_search_tables import needs_extension
 
 PAGE = Path(__file__).parents[2] / "docs" / "pgvector.md"
@@ -235,7 +236,7 @@ def test_deepface_statements(db, operator, operator_class):
     with pytest.raises(psycopg.errors.DuplicateTable):  # the one error that it expects
         db.execute(index)
     db.execute("SET enable_seqscan = off")
-    assert "Sort" not in str(db.execute(f"EXPLAIN {search}", arguments).fetchall())
+    assert FACE_SCAN in str(db.execute(f"EXPLAIN {search}", arguments).fetchall())
     np.testing.assert_allclose(db.execute(search, arguments).fetchall(), before, rtol=1e-5)
     db.execute(insert, [FACES[59].tolist()])
     assert db.execute(search, arguments).fetchone() == (60, 0)

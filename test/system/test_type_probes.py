@@ -12,6 +12,7 @@ import numpy as np
 import psycopg
 import pytest
 from harness.cluster import SUPERUSER
+from plans import FACE_SCAN
 from test_search_tables import needs_extension
 
 PROBE = [3, -1, 2]
@@ -66,7 +67,7 @@ def first_column(rows):
 
 
 def is_indexed(plan):
-    return "Limit" in str(plan) and "Sort" not in str(plan)
+    return FACE_SCAN in str(plan) and "Sort" not in str(plan)
 
 
 def check_typed_probe(db, order, probe_type, expected):
@@ -77,9 +78,7 @@ def check_typed_probe(db, order, probe_type, expected):
         db.execute(f"SET plan_cache_mode = {mode}")
         assert first_column(db.execute(f"EXECUTE q ('{value}')")) == expected, (order, probe_type)
         plan = db.execute(f"EXPLAIN EXECUTE q ('{value}')").fetchall()
-        is_facevec = db.execute("SELECT pg_typeof(e)::text FROM t").fetchone() == ("facevec",)
-        if is_facevec and order in OPERATORS:
-            assert is_indexed(plan), (order, probe_type, plan)
+        assert is_indexed(plan), (order, probe_type, plan)
     db.execute("DEALLOCATE q")
 
 
@@ -131,6 +130,30 @@ def test_columns_are_searched_where_they_are(db, device, column):
         for metric, expected in [("cosine", COSINE), ("l2", L2), ("ip", IP)]:
             found = db.execute(f"SELECT id FROM face_topk('{gallery}', %s, 5, %s)", [PROBE, metric])
             assert first_column(found) == expected
+
+
+@pytest.mark.parametrize("column", ["smallint[]", "halfvec(33)"])
+def test_index_equals_a_sequential_scan(db, device, column):
+    """With extreme values, near ties, a zero vector and a NULL."""
+    if "halfvec" in column:
+        link(db)
+    random = np.random.default_rng(3)
+    rows = random.integers(-32_000, 32_000, 33) + random.integers(-40, 40, (1500, 33))
+    rows[:500] = random.integers(-32_768, 32_768, (500, 33))
+    rows[0] = 0
+    db.execute(f"CREATE TABLE t (id serial, e {column}); CREATE INDEX ON t USING facevec (e)")
+    db.cursor().executemany("INSERT INTO t (e) VALUES (%s::real[])", [[r] for r in rows.tolist()])
+    db.execute(f"INSERT INTO t DEFAULT VALUES; SET facevec.device = {device}")
+    literal, listed = f"'{rows[700].tolist()}'", f"ARRAY{rows[700].tolist()}"
+    orders = [order % probe for order in OPERATORS for probe in (literal, listed)]
+    for order in [*orders, f"face_similarity(e, {listed}) DESC"]:
+        for limit in (20, 2000):
+            query = f"SELECT {order.removesuffix(' DESC')} FROM t ORDER BY {order} LIMIT {limit}"
+            db.execute("SET enable_seqscan = off; SET enable_indexscan = on")
+            assert is_indexed(db.execute(f"EXPLAIN {query}").fetchall())
+            found = str(db.execute(query).fetchall())
+            db.execute("SET enable_seqscan = on; SET enable_indexscan = off")
+            assert found == str(db.execute(query).fetchall()), order[:20]
 
 
 def test_every_half_keeps_its_value(db):
