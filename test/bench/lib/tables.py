@@ -32,6 +32,8 @@ def heap_bytes(gallery: Gallery) -> int:
 class Table:
     """A vacuumed table in shared buffers, and its `vectors` by id where the peers want them."""
 
+    label_columns = "id bigint, person int, owner int"
+
     def __init__(self, cluster: Cluster, name: str, gallery: Gallery, arrays: HostArrays) -> None:
         self.cluster = cluster
         self.name = name
@@ -69,7 +71,7 @@ class Table:
             db, *loaders = (stack.enter_context(self.cluster.connect()) for _ in range(1 + CORES))
             pool = stack.enter_context(ThreadPoolExecutor(1 + CORES))
             db.execute(
-                f"CREATE TABLE {self.name} (id bigint, person int, owner int, embedding {column})"
+                f"CREATE TABLE {self.name} ({self.label_columns}, embedding {column})"
                 " WITH (toast_tuple_target = 8160)"
             )
             # In rounds, because a hint bit that is set after the next checkpoint logs its whole
@@ -89,6 +91,11 @@ class Table:
         for path in self.cluster.folder.glob("copy-*"):
             path.unlink()
 
+    def labels(self, ids: np.ndarray) -> list[np.ndarray]:
+        """These rows' values of `label_columns`, in binary format."""
+        people = ids // self.gallery.faces_per_person
+        return [ids.astype(">i8"), people.astype(">i4"), (ids % OWNERS).astype(">i4")]
+
     def copy(self, db: psycopg.Connection[Any], start: int, chunk: int) -> None:
         """The server reads files, because a socket would be fed under Python's global lock."""
         ids = np.arange(start, min(start + chunk, self.gallery.rows))
@@ -99,14 +106,8 @@ class Table:
         path.touch()
         path.chmod(0o644)
         with path.open("r+b") as file:  # written over, so that its memory is allocated once
-            file.writelines(
-                copy_data(
-                    ids.astype(">i8"),
-                    people.astype(">i4"),
-                    (ids % OWNERS).astype(">i4"),
-                    self.binary(self.arrays.download(values)),
-                )
-            )
+            faces = self.binary(self.arrays.download(values))
+            file.writelines(copy_data(*self.labels(ids), faces))
             file.truncate()
         db.execute(f"COPY {self.name} FROM '{path}' (FORMAT binary)")
 
