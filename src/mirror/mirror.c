@@ -110,7 +110,6 @@ describe(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *stora
 void
 mirror_init(Mirror *mirror, Relation table, AttrNumber attnum, const Storage *storage, Shape shape)
 {
-	mirror_erase(table);
 	read_wal(table, false);
 	describe(mirror, table, attnum, storage, shape);
 }

@@ -51,7 +51,7 @@ def create_tables(db: psycopg.Connection[Any]) -> None:
                     "$1", f"'{[1] * table.dims}'"
                 )
             ).fetchall()
-            assert str(plan).count("Index Scan") == str(plan).count("Seq Scan") == 1, plan
+            assert str(plan).count("Face Scan") == str(plan).count("Seq Scan") == 1, plan
 
 
 @functools.cache
@@ -69,8 +69,9 @@ def comparison(table: Shape, form: str, metric: str, k: int) -> str:
     }
     return f"""
         SELECT ARRAY(SELECT (id::int, distance) FROM {searches[form]}),
-               ARRAY(SELECT (id, distance) FROM (SELECT id, {distance} distance FROM {table.name}
-                     {where} ORDER BY ({distance}) + 0, id LIMIT {k}) scan)
+               ARRAY(SELECT (id, distance)
+                       FROM (SELECT id, {distance} distance FROM {table.name} {where} OFFSET 0) scan
+                      ORDER BY distance, id LIMIT {k})
     """
 
 

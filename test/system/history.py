@@ -133,7 +133,7 @@ class History:
             )
             db.execute("SET enable_sort = off; SET jit = off")
             plan = db.execute(f"EXPLAIN SELECT * FROM {ordered}", arguments, prepare=False)
-            assert f"using {TABLE}_e " in str(plan.fetchall()), self.log[-40:]
+            assert "Face Scan" in str(plan.fetchall()), self.log[-40:]
             self.compare(db, "distance", ordered, scan_query(TABLE, metric, where), arguments)
             db.execute("RESET enable_sort")
 

@@ -134,6 +134,42 @@ def test_a_standby_erases_with_no_search(cluster, db, device):
         wait_until(lambda: cached_rows(replica) == [])
 
 
+@pytest.mark.parametrize("track_counts", ["on", "off"])
+def test_the_next_search_by_any_path_erases_from_every_cache(device, track_counts):
+    """No worker slot is left for upkeep, and nothing else flushes the WAL of VACUUM."""
+    settings = {"max_worker_processes": 1, "max_logical_replication_workers": 0}
+    settings |= {"wal_writer_delay": "10s", "autovacuum": "off", "track_counts": track_counts}
+    search = "SELECT * FROM face_topk('{}', '[1,2]', 1, col => '{}')".format
+    ways = [
+        search("faces", "e"),
+        "SET LOCAL facevec.device = off;" + search("faces", "e"),
+        "SET LOCAL ROLE tenant;" + search("faces", "f"),
+        search("grouped", "e"),
+        "SELECT id FROM faces ORDER BY e <-> '[1,2]' LIMIT 1",
+        "SELECT * FROM face_pairs('faces', 0, metric => 'l2', col => 'e') LIMIT 1",
+    ]
+    with Cluster(settings) as server, server.connect() as db:
+        db.execute("""
+            CREATE EXTENSION facevec; CREATE ROLE tenant;
+            CREATE TABLE faces (id int PRIMARY KEY, e facevec(2), f real[]);
+            INSERT INTO faces SELECT i, ARRAY[i, 1], ARRAY[1, i] FROM generate_series(1, 100) i;
+            CREATE INDEX ON faces USING facevec (e); SET enable_seqscan = off;
+            CREATE VIEW grouped AS SELECT id, e FROM faces GROUP BY id;
+            GRANT SELECT ON faces TO tenant; ALTER TABLE faces ENABLE ROW LEVEL SECURITY;
+            CREATE POLICY few ON faces USING (id > 90)""")
+        for placement in ("auto", device):
+            with db.transaction():
+                db.execute(f"SET LOCAL facevec.device = {placement}")
+                db.execute("SELECT facevec_prewarm('faces', 'e'), facevec_prewarm('faces', 'f')")
+        for gone, way in enumerate(ways, 1):
+            db.execute("DELETE FROM faces WHERE id = %s", [gone])
+            db.execute("VACUUM faces")
+            assert set(cached_rows(db)) == {101 - gone}
+            with db.transaction():
+                db.execute(way)
+            assert len(cached_rows(db)) >= 2 and set(cached_rows(db)) == {100 - gone}, way
+
+
 @pytest.mark.parametrize("indexed", [False, True])
 def test_a_deleted_row_leaves_at_the_first_search_after_vacuum(db, loaded, indexed):
     if indexed:

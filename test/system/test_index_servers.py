@@ -108,7 +108,7 @@ def test_standby_searches_race_with_replay(pair, device):
         writer = pool.submit(write, source)
         ordered = "ARRAY(SELECT embedding <-> '0 0 0 0 0 0 0 0' FROM faces ORDER BY 1 LIMIT 30)"
         query = f"SELECT {ordered}, {ordered.replace('embedding', 'embedding * 1')}"
-        assert plan_of(replica, query).count("Index Scan") == 1
+        assert plan_of(replica, query).count("Face Scan") == 1
         answers = set()
         try:
             while len(answers) < 200 and not writer.done():
@@ -139,6 +139,16 @@ def test_history_on_a_standby_fed_from_an_archive(device):
             replica.execute("SELECT pg_promote()")
             with History(standby.connect, 6, device, create=False) as history:
                 history.run(100)
+
+
+def test_an_unlogged_table_on_a_standby(pair):
+    primary, standby = pair
+    with primary.connect() as source, standby.connect() as replica:
+        source.execute("CREATE UNLOGGED TABLE t AS SELECT 1 AS id, '[1]'::facevec(1, l2) AS e")
+        wait_for_replay(source, replica)
+        for call in ("face_topk('t', '[1]')", "face_pairs('t', 1)", "facevec_prewarm('t')"):
+            with pytest.raises(psycopg.errors.FeatureNotSupported, match="during recovery"):
+                replica.execute(f"SELECT * FROM {call}")
 
 
 def live_parents():
@@ -247,8 +257,10 @@ def test_shards_scan_their_indexes_and_are_merged(db, device):
         for number, shard in enumerate(shards):
             add_shard(db, shard, number)
         db.execute("INSERT INTO sharded TABLE faces; ANALYZE sharded")
+        others_have_reported = "count(*) = 1 FROM pg_stat_activity WHERE backend_type ~ 'client'"
         for remote in remotes:
-            remote.execute("ANALYZE shard")
+            wait_until(remote, others_have_reported)
+            remote.execute("SELECT pg_stat_reset(); ANALYZE shard")
 
         query = "SELECT id, embedding {} $1 AS distance FROM {} WHERE {} ORDER BY distance LIMIT 5"
         cases = [("<=>", "true"), ("<->", "owner < 50"), ("<#>", "true")]
@@ -267,8 +279,10 @@ def test_shards_scan_their_indexes_and_are_merged(db, device):
             db.execute("DEALLOCATE ALL")
 
         for remote in remotes:
-            wait_until(remote, "pg_stat_get_numscans('nearest'::regclass) = %s", len(cases))
-            rows_read = "SELECT pg_stat_get_tuples_returned('nearest'::regclass)"
+            wait_until(remote, f"(SELECT {device}_searches FROM facevec_stats) = %s", len(cases))
+            wait_until(remote, others_have_reported)
+            rows_read = """SELECT pg_stat_get_tuples_returned('shard'::regclass)
+                                  + pg_stat_get_tuples_fetched('shard'::regclass)"""
             assert remote.execute(rows_read).fetchone()[0] < 200
             assert remote.execute("SELECT count(*) FROM facevec_caches").fetchone() == (1,)
         topk = "SELECT id, distance FROM face_topk(%s, '1 2 3 4 5 6 7 8', 5)"
