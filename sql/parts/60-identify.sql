@@ -6,7 +6,7 @@ CREATE FUNCTION face_enroll(
     filter jsonb DEFAULT NULL)
     RETURNS TABLE (enrolled boolean, distance float8, face anyelement)
     AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE COST 5000 ROWS 1
-    SUPPORT facevec_gallery_support;
+    SUPPORT face_enroll_support;
 COMMENT ON FUNCTION face_enroll IS 'inserts a row unless its face is already in the table';
 
 CREATE FUNCTION facevec_list_progress(

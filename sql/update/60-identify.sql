@@ -16,5 +16,5 @@ CALL facevec_update.retire(
     'SELECT * FROM face_threshold($1, $2, $3, $4, $5, $6)');
 
 ALTER FUNCTION face_check(regclass, text, text) SUPPORT facevec_gallery_support;
-ALTER FUNCTION face_enroll(anyelement, float8, text, text, jsonb) SUPPORT facevec_gallery_support;
+ALTER FUNCTION face_enroll(anyelement, float8, text, text, jsonb) SUPPORT face_enroll_support;
 

@@ -1,101 +1,52 @@
 /*
  * face_enroll: inserts a row unless its face is already in the table.
  *
- * Enrolments into one table take turns under a lock that the one who inserts keeps until its
- * transaction ends. The server releases locks after a commit has become visible, so a snapshot
- * taken under the lock sees every earlier enrolment: of two with one face, the second finds the
- * first. A transaction with a fixed snapshot may not return what that snapshot cannot see, and
- * must not insert either, so it gets a serialization error. That holds whatever the other
- * transaction's isolation level; predicate locks alone would need both to be SERIALIZABLE.
- *
- * The lock is on the root of the partition or inheritance tree, so that it does not matter which
- * member is named. It conflicts with no lock that SQL takes, and so blocks only enrolments.
+ * Enrolments take turns under a lock that the one who inserts keeps until its transaction ends. The
+ * server releases locks after a commit has become visible, so a snapshot taken under the lock sees
+ * every earlier enrolment: of two with one face, the second finds the first. A transaction with a
+ * fixed snapshot may not return what that snapshot cannot see, and must not insert either, so it
+ * gets a serialization error. That holds whatever the other transaction's isolation level;
+ * predicate locks alone would need both to be SERIALIZABLE.
  */
 #include "postgres.h"
 
-#include <math.h>
-
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xact.h"
-#include "catalog/pg_inherits.h"
-#include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
-#include "utils/datum.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "heap/rows.h"
+#include "identify/enroll_json.h"
+#include "identify/enroll_lock.h"
+#include "identify/gallery.h"
 #include "join/result.h"
 #include "privacy.h"
-#include "target/arguments.h"
 #include "search/ranking.h"
 #include "target/probes.h"
-#include "target/target.h"
-#include "heap/rows.h"
-#include "type/facevec.h"
 
+/* face_enroll_json has the fields after the row. Then come max_distance, metric, col and filter. */
 enum
 {
-	ARG_FACE,
-	ARG_MAX_DISTANCE,
-	ARG_METRIC,
-	ARG_COL,
-	ARG_FILTER,
+	ARG_ROW,
+	ARG_FIELDS,
 };
 
 typedef struct Enrolment
 {
-	Target *table; /* never prepared: each search opens its own */
-	const char *column;
-	Jsonb *filter;
-	Metric metric;
+	Gallery gallery; /* never prepared: each search opens its own */
 	double max_distance;
 	Snapshot own;    /* the transaction's, if it has a fixed one */
 	Snapshot latest; /* taken under the lock, before the insert */
 
-	/* The result. */
-	bool enrolled;
+	/* The result: the rows that were stored, or else the match. */
+	List *stored;
 	NullableDatum distance;
-	NullableDatum face;
+	NullableDatum match;
 } Enrolment;
-
-/* Lowest OID first, so that two enrolments cannot deadlock over a table with two parents. */
-static List *
-tree_roots(Oid relid)
-{
-	Relation catalog = table_open(InheritsRelationId, AccessShareLock);
-	List *members = list_make1_oid(relid), *roots = NIL;
-
-	for (int i = 0; i < list_length(members); i++)
-	{
-		Oid member = list_nth_oid(members, i);
-		bool has_parent = false;
-		ScanKeyData key;
-		HeapTuple tuple;
-
-		ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
-		            ObjectIdGetDatum(member));
-
-		SysScanDesc scan =
-			systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
-
-		for (; (tuple = systable_getnext(scan)); has_parent = true)
-			members =
-				list_append_unique_oid(members, ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent);
-		systable_endscan(scan);
-		if (!has_parent)
-			roots = lappend_oid(roots, member);
-	}
-	table_close(catalog, AccessShareLock);
-	list_sort(roots, list_oid_cmp);
-	return roots;
-}
 
 /* Before the lock, so that a role that cannot enrol cannot keep others waiting. */
 static void
@@ -125,44 +76,38 @@ hold_snapshot(Snapshot snapshot)
 	return snapshot;
 }
 
-static NullableDatum
-row_field(Datum row, AttrNumber attnum)
-{
-	NullableDatum field;
-
-	field.value = GetAttributeByNum(DatumGetHeapTupleHeader(row), attnum, &field.isnull);
-	return field;
-}
-
-/* Sets the result to the nearest row within the threshold, if this snapshot sees one. */
+/* Sets the result to the row of this rank within the threshold, if the snapshot sees so many. */
 static bool
-match_under(Enrolment *enrolment, Datum embedding, Snapshot snapshot)
+match_under(Enrolment *enrolment, Datum embedding, Snapshot snapshot, int rank)
 {
-	Target *target =
-		target_open(RelationGetRelid(enrolment->table->spec.relation), enrolment->column, false);
-	Oid type = getBaseType(spec_attribute(&target->spec, target->spec.attnum)->atttypid);
+	const Gallery *gallery = &enrolment->gallery;
+	const ScanSpec *table = &gallery->target->spec;
+	Target *target = target_open(RelationGetRelid(table->relation), spec_column_name(table), false);
+	Oid type = getBaseType(spec_attribute(table, table->attnum)->atttypid);
 
 	target->spec.whole_row = true;
+	target->has_one_probe = true;
 	target_output_key(target);
-	target_filter(target, enrolment->filter);
+	target_filter(target, gallery->filter);
 	target_prepare(target, snapshot);
 
-	Probes probe = read_probes(&target->spec, enrolment->metric, embedding, type, false);
-	Search *search = search_begin(&target->spec, enrolment->metric);
+	Probes probe = read_probes(&target->spec, gallery->metric, embedding, type, false);
+	Search *search = search_begin(&target->spec, gallery->metric);
 
-	search_start(search, probe.values, 1, 1, enrolment->max_distance);
+	search_start(search, probe.values, 1, rank, enrolment->max_distance);
 	(void) search_next_probe(search);
 
-	const Match *match =
-		ranking_next(ranking_begin(search, &target->spec, target->key_count, NO_LABEL));
+	Ranking *ranking = ranking_begin(search, &target->spec, target->key_count, NO_LABEL);
+	const Match *match = ranking_next(ranking);
 
+	while (match && --rank > 0)
+		match = ranking_next(ranking);
 	if (match)
 	{
 		Datum row = row_whole(&target->spec, match->heap, match->root, match->outputs);
 
-		enrolment->enrolled = false;
 		enrolment->distance = (NullableDatum){Float8GetDatum(match->distance)};
-		enrolment->face = (NullableDatum){PointerGetDatum(PG_DETOAST_DATUM_COPY(row))};
+		enrolment->match = (NullableDatum){PointerGetDatum(PG_DETOAST_DATUM_COPY(row))};
 	}
 	search_end(search);
 	target_close(target);
@@ -173,10 +118,10 @@ static bool
 find_match(Enrolment *enrolment, Datum embedding)
 {
 	if (!enrolment->own)
-		return match_under(enrolment, embedding, enrolment->latest);
-	if (match_under(enrolment, embedding, enrolment->own))
+		return match_under(enrolment, embedding, enrolment->latest, 1);
+	if (match_under(enrolment, embedding, enrolment->own, 1))
 		return true;
-	if (match_under(enrolment, embedding, enrolment->latest))
+	if (match_under(enrolment, embedding, enrolment->latest, 1))
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 		        errmsg("could not serialize access due to concurrent enrolment"),
 		        errdetail("Another transaction has stored a matching face."),
@@ -184,104 +129,73 @@ find_match(Enrolment *enrolment, Datum embedding)
 	return false;
 }
 
-/* A row value cannot say DEFAULT, so NULL fields are left out. */
-static char *
-insert_statement(const Target *table, Datum row)
+static Datum
+stored_face(const Enrolment *enrolment, const ListCell *row)
 {
-	Relation relation = table->spec.relation;
-	StringInfoData names, values;
+	const ScanSpec *table = &enrolment->gallery.target->spec;
+	NullableDatum face = row_field(PointerGetDatum(lfirst(row)), table->attnum);
 
-	initStringInfo(&names);
-	initStringInfo(&values);
-	for (AttrNumber n = 1; n <= RelationGetNumberOfAttributes(relation); n++)
-	{
-		Form_pg_attribute column = spec_attribute(&table->spec, n);
-
-		if (column->attisdropped || row_field(row, n).isnull)
-			continue;
-
-		const char *name = quote_identifier(NameStr(column->attname));
-
-		appendStringInfo(&names, "%s%s", names.len ? ", " : "", name);
-		appendStringInfo(&values, "%s($1).%s", values.len ? ", " : "", name);
-	}
-	return psprintf("INSERT INTO %s AS t %s RETURNING CAST(t.* AS %s)",
-	                quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
-	                                           RelationGetRelationName(relation)),
-	                names.len ? psprintf("(%s) VALUES (%s)", names.data, values.data)
-	                          : "DEFAULT VALUES",
-	                format_type_be_qualified(relation->rd_rel->reltype));
-}
-
-/* A trigger may skip the insert, and then there is no row. */
-static void
-insert_row(Enrolment *enrolment, Datum row)
-{
-	Oid type = enrolment->table->spec.relation->rd_rel->reltype;
-
-	SPI_connect();
-
-	int status = SPI_execute_with_args(insert_statement(enrolment->table, row), 1, &type, &row,
-	                                   NULL, false, 0);
-
-	if (status != SPI_OK_INSERT_RETURNING)
-		elog(ERROR, "enrolment failed: %s", SPI_result_code_string(status));
-	if (SPI_processed > 0)
-	{
-		bool null;
-		Datum stored = SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &null);
-
-		enrolment->enrolled = true;
-		enrolment->face = (NullableDatum){SPI_datumTransfer(stored, false, -1)};
-	}
-	SPI_finish();
-}
-
-/* Whether the inserted row has another embedding than the given one, and that one matches. */
-static bool
-stored_face_matches(Enrolment *enrolment, NullableDatum given)
-{
-	if (!enrolment->enrolled)
-		return false;
-
-	Form_pg_attribute column =
-		spec_attribute(&enrolment->table->spec, enrolment->table->spec.attnum);
-	NullableDatum stored = row_field(enrolment->face.value, column->attnum);
-
-	if (stored.isnull)
+	if (face.isnull)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-		        errmsg("cannot enrol a row whose column \"%s\" is null", NameStr(column->attname)));
-	return (given.isnull ||
-	        !datum_image_eq(given.value, stored.value, column->attbyval, column->attlen)) &&
-	       find_match(enrolment, stored.value);
+		        errmsg("cannot enrol a row whose column \"%s\" is null", spec_column_name(table)));
+	return face.value;
 }
 
-/* For an embedding that a default, a generated column or a trigger makes or changes. */
+/* No earlier row matches them, so a second match for one of these rows is another of them. */
 static void
-insert_tentatively(Enrolment *enrolment, Datum row, NullableDatum given)
+refuse_copies(Enrolment *enrolment, const List *rows)
+{
+	ListCell *cell;
+
+	CommandCounterIncrement();
+
+	Snapshot now = hold_snapshot(GetTransactionSnapshot());
+
+	foreach(cell, rows)
+		if (match_under(enrolment, stored_face(enrolment, cell), now, 2))
+			ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+			        errmsg("a trigger or rule stored the enrolled face more than once"),
+			        errhint("Store the copy outside the table and its children, or pass a filter "
+			                "that leaves it out."));
+	UnregisterSnapshot(now);
+}
+
+/* Returns whether what the insert did is to be kept. */
+static bool
+insert_unless_matched(Enrolment *enrolment, const NewRow *new_row, NullableDatum given)
+{
+	List *rows = insert_and_trace(new_row);
+	ListCell *cell;
+
+	foreach(cell, rows)
+		if (find_match(enrolment, stored_face(enrolment, cell)))
+			return false;
+	if (list_length(rows) > 1)
+		refuse_copies(enrolment, rows);
+	enrolment->stored = rows;
+	return rows != NIL || given.isnull || !find_match(enrolment, given.value);
+}
+
+/* For a face that a default, a generated column, a trigger or a rule may make or change. */
+static void
+insert_tentatively(Enrolment *enrolment, const NewRow *new_row, NullableDatum given)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
 	volatile bool keep = false;
 
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();
 	{
-		insert_row(enrolment, row);
-		keep = !stored_face_matches(enrolment, given);
+		keep = insert_unless_matched(enrolment, new_row, given);
 	}
 	PG_CATCH();
 	{
 		MemoryContextSwitchTo(context);
-
-		ErrorData *error = CopyErrorData();
-
+		error = CopyErrorData();
 		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		MemoryContextSwitchTo(context);
-		CurrentResourceOwner = owner;
-		ReThrowError(error);
 	}
 	PG_END_TRY();
 	if (keep)
@@ -290,75 +204,84 @@ insert_tentatively(Enrolment *enrolment, Datum row, NullableDatum given)
 		RollbackAndReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
+
+	/* Without triggers a match comes before any constraint, as a retry with the same key needs. */
+	if (error &&
+	    (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+	     given.isnull || !find_match(enrolment, given.value)))
+		ReThrowError(error);
 }
 
 static void
-enroll(Enrolment *enrolment, Datum row)
+enroll_under_lock(Enrolment *enrolment, const NewRow *new_row)
 {
-	const TriggerDesc *triggers = enrolment->table->spec.relation->trigdesc;
-	NullableDatum given = row_field(row, enrolment->table->spec.attnum);
+	NullableDatum given = row_field(new_row->row, enrolment->gallery.target->spec.attnum);
 
+	CommandCounterIncrement();
+	if (IsolationUsesXactSnapshot())
+		enrolment->own = hold_snapshot(GetTransactionSnapshot());
+	enrolment->latest = hold_snapshot(GetLatestSnapshot());
 	/* Subtransactions are costly in bulk, so the usual enrolment has none. */
-	if (given.isnull || (triggers && triggers->trig_insert_before_row))
-		insert_tentatively(enrolment, row, given);
+	if (given.isnull || insert_may_differ(new_row->table))
+		insert_tentatively(enrolment, new_row, given);
 	else if (!find_match(enrolment, given.value))
-	{
-		insert_row(enrolment, row);
-		if (stored_face_matches(enrolment, given))
-			ereport(ERROR, errcode(ERRCODE_EXCLUSION_VIOLATION),
-			        errmsg("a partition's trigger changed the face into one that is enrolled"),
-			        errhint("Define the trigger on the table that the row is enrolled into."));
-	}
+		enrolment->stored = insert_plainly(new_row);
+	UnregisterSnapshot(enrolment->latest);
+	UnregisterSnapshot(enrolment->own);
+}
+
+static Datum
+enroll(FunctionCallInfo fcinfo, bool takes_json)
+{
+	int max_distance = ARG_FIELDS + takes_json;
+	Jsonb *fields = takes_json ? jsonb_argument(fcinfo, ARG_FIELDS) : NULL;
+
+	if (!OidIsValid(get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo, ARG_ROW))) ||
+	    (PG_ARGISNULL(ARG_ROW) && !fields))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		        errmsg("face_enroll needs a row of a table"),
+		        errhint("Cast it to the table's type: ROW(NULL, 'Ada', $1)::faces."));
+
+	Enrolment enrolment = {.gallery = gallery_open(fcinfo, max_distance + 1, true),
+	                       .max_distance = max_distance_argument(fcinfo, max_distance),
+	                       .distance = NO_VALUE,
+	                       .match = NO_VALUE};
+	const ScanSpec *spec = &enrolment.gallery.target->spec;
+	Jsonb *filter = enrolment.gallery.filter;
+	ListCell *cell;
+
+	check_may_insert(spec->relation);
+
+	NewRow new_row =
+		fields ? row_from_json(spec->relation, fcinfo->args[ARG_ROW], fields, spec->attnum)
+			   : (NewRow){spec->relation, PointerGetDatum(PG_GETARG_HEAPTUPLEHEADER(ARG_ROW))};
+
+	/* INSERT would take this later, and might then wait for it while others wait for us. */
+	LockRelationOid(RelationGetRelid(spec->relation), RowExclusiveLock);
+
+	EnrolmentLock *lock =
+		enrolment_lock(spec->relation, filter ? filter_parse(spec, filter) : NULL);
+
+	enroll_under_lock(&enrolment, &new_row);
+	foreach(cell, enrolment.stored)
+		enrolment_lock_keep(lock, PointerGetDatum(lfirst(cell)));
+	if (!enrolment.stored)
+		enrolment_unlock(lock);
+	target_close(enrolment.gallery.target);
+
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	RETURN_ROW(fcinfo, {BoolGetDatum(enrolment.stored != NIL)}, enrolment.distance,
+	           enrolment.stored ? (NullableDatum){PointerGetDatum(linitial(enrolment.stored))}
+	                            : enrolment.match);
+	return (Datum) 0;
 }
 
 SQL_FUNCTION(face_enroll)
 {
-	Oid relid = get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo, ARG_FACE));
-	const char *metric = text_argument(fcinfo, ARG_METRIC);
-	ListCell *root;
+	return enroll(fcinfo, false);
+}
 
-	if (!OidIsValid(relid) || PG_ARGISNULL(ARG_FACE))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-		        errmsg("face_enroll needs a row of a table"),
-		        errhint("Cast it to the table's type: ROW(NULL, 'Ada', $1)::faces."));
-	if (PG_ARGISNULL(ARG_MAX_DISTANCE))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-		        errmsg("max_distance must not be null"));
-
-	Target *table = target_open(relid, text_argument(fcinfo, ARG_COL), is_hash_metric(metric));
-	Enrolment enrolment = {
-		.table = table,
-		.column = NameStr(spec_attribute(&table->spec, table->spec.attnum)->attname),
-		.filter = jsonb_argument(fcinfo, ARG_FILTER),
-		.metric = target_metric(table, metric, true),
-		.max_distance = threshold_argument(fcinfo, ARG_MAX_DISTANCE),
-		.distance = NO_VALUE,
-		.face = NO_VALUE,
-	};
-
-	check_may_insert(table->spec.relation);
-	/* INSERT would take this later, and might then wait for it while others wait for us. */
-	LockRelationOid(relid, RowExclusiveLock);
-
-	List *roots = tree_roots(relid);
-
-	foreach(root, roots)
-		LockDatabaseObject(RelationRelationId, lfirst_oid(root), 0, ExclusiveLock);
-	CommandCounterIncrement();
-	if (IsolationUsesXactSnapshot())
-		enrolment.own = hold_snapshot(GetTransactionSnapshot());
-	enrolment.latest = hold_snapshot(GetLatestSnapshot());
-
-	enroll(&enrolment, PointerGetDatum(PG_GETARG_HEAPTUPLEHEADER(ARG_FACE)));
-
-	UnregisterSnapshot(enrolment.latest);
-	UnregisterSnapshot(enrolment.own);
-	if (!enrolment.distance.isnull)
-		foreach(root, roots)
-			UnlockDatabaseObject(RelationRelationId, lfirst_oid(root), 0, ExclusiveLock);
-	target_close(table);
-
-	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-	RETURN_ROW(fcinfo, {BoolGetDatum(enrolment.enrolled)}, enrolment.distance, enrolment.face);
-	return (Datum) 0;
+SQL_FUNCTION(face_enroll_json)
+{
+	return enroll(fcinfo, true);
 }

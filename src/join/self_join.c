@@ -12,7 +12,6 @@
 #include "join/verifier.h"
 #include "mirror/temporary_cache.h"
 #include "search/route.h"
-#include "settings.h"
 
 /* A table that is too small for the engine with this many probes is joined in about 1 ms. */
 #define PROBES_LIKE_A_JOIN 8
@@ -100,8 +99,7 @@ width(const SelfJoin *self)
 static double
 engine_time(const SelfJoin *self, double rows)
 {
-	return pairs_among(rows) * width(self) *
-	       (device_placement() == PLACE_GPU ? GPU_PAIR_NS : CPU_PAIR_NS);
+	return pairs_among(rows) * width(self) * (engine_expects_gpu() ? GPU_PAIR_NS : CPU_PAIR_NS);
 }
 
 static double

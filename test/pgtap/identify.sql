@@ -1,4 +1,4 @@
-SELECT plan(10);
+SELECT plan(13);
 
 CREATE TABLE faces (id int PRIMARY KEY, owner int, embedding facevec(1, l2));
 INSERT INTO faces VALUES (1, 7, '[1]'), (2, 7, '[2]'), (3, 8, '[3]'), (4, 7, '[10]');
@@ -13,6 +13,13 @@ SELECT results_eq($$SELECT enrolled, (face).id FROM face_enroll((5, 7, '[10.5]')
                   'VALUES (false, 4)', 'a known face is returned');
 SELECT results_eq($$SELECT enrolled, (face).id FROM face_enroll((5, 7, '[20]')::faces, 1)$$,
                   'VALUES (true, 5)', 'a new face is stored');
+SELECT results_eq($$SELECT enrolled, (face).id FROM face_enroll_json(NULL::faces, '{"embedding": [20]}', 1)$$,
+                  'VALUES (false, 5)');
+CREATE VIEW watched AS SELECT 'w' AS id, '[9]'::facevec AS embedding;
+SELECT results_eq($$SELECT id_a::int, key_b FROM face_pairs('faces', 1, other => 'watched')$$,
+                  $$VALUES (4, 'w')$$);
+SELECT results_eq($$SELECT cluster::int, label FROM face_cluster('faces', 1, label => 'owner')$$,
+                  $$VALUES (1, '7'), (1, '7'), (2, '8'), (1, '7'), (1, '7')$$);
 
 UPDATE faces SET embedding = embedding + '[100]';
 INSERT INTO faces VALUES (6, 7, NULL), (7, 7, '[101]'), (8, 7, '[101]');

@@ -195,6 +195,127 @@ def test_constraints_and_triggers(db, level):
     assert count(db) == 2
 
 
+def trigger(when, body, table="faces"):
+    return f"""CREATE FUNCTION work() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; END $$;
+        CREATE TRIGGER work {when} INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION work()"""
+
+
+NORMALISE = "UPDATE faces SET e = face_normalize(e) WHERE id = NEW.id; RETURN NULL"
+COPY = "INSERT INTO child VALUES (NEW.id, NEW.site, face_normalize(NEW.e))"
+ROUTE = f"{COPY}; RETURN NULL"
+CHILD = f"{FACES}; CREATE TABLE child () INHERITS (faces)"
+# Each stores the face at unit length.
+NORMALISERS = {
+    "after": [FACES, trigger("AFTER", NORMALISE)],
+    "routed": [CHILD, trigger("BEFORE", ROUTE)],
+    "routed to a new child": [
+        FACES,
+        trigger("BEFORE", f"CREATE TABLE IF NOT EXISTS child () INHERITS (faces); {ROUTE}"),
+    ],
+    "moved": [CHILD, trigger("AFTER", f"DELETE FROM ONLY faces WHERE id = NEW.id; {ROUTE}")],
+    "rule": [CHILD, f"CREATE RULE route AS ON INSERT TO faces DO INSTEAD {COPY}"],
+    "in a partition": [
+        PARTITIONED,
+        trigger("BEFORE", "NEW.e := face_normalize(NEW.e); RETURN NEW", "site_1"),
+    ],
+    "to another partition": [
+        PARTITIONED,
+        trigger("AFTER", NORMALISE.replace("SET", "SET site = 2,"), "site_1"),
+    ],
+    "touching other rows": [FACES, trigger("AFTER", f"UPDATE faces SET site = 3; {NORMALISE}")],
+}
+
+
+@pytest.mark.parametrize("schema", NORMALISERS.values(), ids=NORMALISERS)
+def test_the_stored_face_counts(db, device, schema):
+    db.execute("; ".join(schema))
+    use_device(db, device)
+    query = """SELECT enrolled, distance, (face).e::text
+        FROM face_enroll(ROW(NULL, NULL, %s)::faces, 0.5)"""
+    for level, (x, y) in zip(LEVELS, [(1, 0), (0, 1), (-1, 0)], strict=True):
+        db.execute(f"SET default_transaction_isolation = '{level}'; SET track_counts = {x != 0}")
+        assert db.execute(query, [f"[{8 * x},{8 * y}]"]).fetchone() == (True, None, f"[{x},{y}]")
+        assert db.execute(query, [f"[{3 * x},{3 * y}]"]).fetchone() == (False, 0, f"[{x},{y}]")
+        db.execute("VACUUM faces")
+    assert count(db) == 3
+
+
+def test_triggers_that_store_nothing_or_too_much(db):
+    body = """IF NEW.site = 2 THEN DELETE FROM faces WHERE id = NEW.id; END IF;
+        IF NEW.site = 3 THEN INSERT INTO child VALUES (NEW.id, 0, NEW.e); END IF; RETURN NULL"""
+    db.execute(f"{CHILD}; {trigger('AFTER', body)}")
+    assert enroll(db, "[0,0]", site=2) == (False, None, None)
+    with pytest.raises(errors.TriggeredDataChangeViolation, match="more than once"):
+        enroll(db, "[0,0]", site=3)
+    assert count(db) == 0
+    assert enroll(db, "[0,0]", 3, """, filter => '{"site": 3}'""")[0]
+
+
+def test_a_retry_with_the_same_key_is_a_match(db):
+    db.execute("CREATE TABLE faces (id int PRIMARY KEY, e facevec(1, l2))")
+    db.execute(trigger("BEFORE", "RETURN NEW"))
+    query = "SELECT enrolled, distance FROM face_enroll(ROW(1, %s)::faces, 0.5)"
+    assert [db.execute(query, ["[0]"]).fetchone() for _ in "12"] == [(True, None), (False, 0)]
+    with pytest.raises(errors.UniqueViolation):
+        db.execute(query, ["[9]"])
+
+
+def test_a_routed_row_that_a_policy_hides(db):
+    db.execute(f"{CHILD}; {trigger('BEFORE', ROUTE)}")
+    role = new_role(db, "SELECT, INSERT")
+    db.execute(f"""ALTER FUNCTION work SECURITY DEFINER; INSERT INTO child VALUES (0, 2, '[1,0]');
+        ALTER TABLE faces ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON faces USING (site = 1);
+        SET ROLE {role}""")
+    for face in ("[1,0]", "[0,1]"):
+        with pytest.raises(errors.InsufficientPrivilege, match="row-level security"):
+            enroll(db, face, site=2)
+        assert [enroll(db, face)[0] for _ in "12"] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "face_enroll(jsonb_populate_record(NULL::faces, %s), 0.5)",
+        "face_enroll(json_populate_record(NULL::faces, %s), max_distance => 0.5)",
+        "face_enroll_json(NULL::faces, %s, 0.5)",
+    ],
+)
+def test_a_null_in_json_is_stored(db, call):
+    db.execute(FACES)
+    cases = itertools.product(
+        [f"face FROM {call}", f"({call}).face"],
+        [('"site": null, "id": null, ', ""), ("", 1), ('"site": 5, ', 5)],
+    )
+    for number, (form, (fields, site)) in enumerate(cases, 1):
+        row = db.execute(f"SELECT {form}", [f'{{{fields}"e": [{number}, 0]}}']).fetchone()
+        assert row == (f'({number},{site},"[{number},0]")',)
+
+
+def test_a_json_column_keeps_its_spelling(db):
+    db.execute("CREATE TABLE faces (notes json, e facevec(1, l2))")
+    query = "SELECT (face).notes::text FROM face_enroll(json_populate_record(NULL::faces, %s), 1)"
+    assert db.execute(query, ['{"notes": {"b":1,"a":2}, "e": [0]}']).fetchone() == (
+        '{"b":1,"a":2}',
+    )
+
+
+def test_tenants_do_not_wait_across_partitions_or_run_out_of_locks(cluster, db):
+    db.execute(f"{PARTITIONED}; CREATE TABLE rest PARTITION OF faces DEFAULT")
+    with cluster.connect(db.info.dbname) as other, db.transaction():
+        other.execute("SET lock_timeout = '100ms'")
+        db.execute("""SELECT face_enroll(('[0,0]', 2, 7)::site_2, 0.5, filter => '{"site": 2}')""")
+        assert enroll(other, "[0,0]", None, """, filter => '{"site": 1}'""")[0]
+        with pytest.raises(errors.LockNotAvailable):
+            enroll(other, "[0,0]", 2, """, filter => '{"site": 2}'""")
+        db.execute("""SELECT face_enroll((NULL, i, '[0,0]')::faces, 0.5,
+                                         filter => jsonb_build_object('site', i))
+                        FROM generate_series(3, 600) i""")
+        locks = "SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()"
+        assert db.execute(locks).fetchone()[0] < 300
+        with pytest.raises(errors.LockNotAvailable):
+            enroll(other, "[0,0]", 600, """, filter => '{"site": 600}'""")
+
+
 def test_a_generated_column_and_odd_names(db, device):
     use_device(db, device)
     db.execute("""CREATE SCHEMA "a b"; CREATE TABLE "a b"."T;" (

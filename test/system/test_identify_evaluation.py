@@ -110,7 +110,8 @@ def test_a_filter_is_the_same_as_leaving_rows_out(db, device):
     vectors = random.normal(size=(60, 4))[labels] + 0.3 * random.normal(size=(500, 4))
     store(db, "g", vectors[:300], labels[:300])
     store(db, "untagged", vectors[300:], labels[300:])
-    db.execute("""ALTER TABLE g ADD tenant int; UPDATE g SET tenant = ((e::real[])[1] * 99)::int & 1;
+    db.execute("""ALTER TABLE g ADD tenant int;
+        UPDATE g SET tenant = ((e::real[])[1] * 99)::int & 1;
         CREATE TABLE p AS SELECT *, ((e::real[])[1] * 99)::int & 1 tenant FROM untagged;
         CREATE TABLE g1 AS SELECT * FROM g WHERE tenant = 1;
         CREATE TABLE p1 AS SELECT * FROM p WHERE tenant = 1""")
