@@ -18,8 +18,8 @@ TABLE = "'public.sample_faces'"
 BY_FUNCTION = {
     ("eigenmodel_in", "cstring"): f"pg_catalog.textout({MODEL}::pg_catalog.text)",
     ("eigenmodel_from_bytea", "bytea"): MODEL,
-    ("facehash_distance", "anyelement"): "255::pg_catalog.numeric",
-    ("facehash_from_probe", "anyelement"): "255::pg_catalog.numeric",
+    ("facehash_distance", "anyelement"): "pg_catalog.int8send(255)",
+    ("facehash_from_probe", "anyelement"): "pg_catalog.int8send(255)",
     ("facehash_in", "cstring"): "'0123456789abcdef'",
     ("facevec_typmod_in", "_cstring"): "'{3}'",
     ("face_from_bytes", "bytea"): r"'\x0000803f'",
