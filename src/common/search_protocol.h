@@ -99,17 +99,6 @@ search_message_write(const SearchMessage *message, char *body)
 	return length;
 }
 
-/* The request for one whole cache, followed by its probes. A stale cache gives STATUS_STALE. */
-typedef struct SearchRequest
-{
-	CacheKey key;
-	uint64_t stamp;
-	uint64_t want;
-	double max_distance;
-	uint32_t metric;
-	uint32_t probes;
-} SearchRequest;
-
 /*
  * Followed by ProbeAnswer[answered] and their candidates. If `stale` is not 0, nothing is answered,
  * and uint32_t[stale] follow instead: the indexes of the caches that are missing, are behind their

@@ -17,13 +17,11 @@
 typedef struct SearchJob
 {
 	Job job;
-	SearchMessage
-		message; /* points into the client's buffer, and so is void once that is written */
-	SearchedCache only_cache;
-	Filter filter;      /* made for the first pass that the job aims */
-	uint32_t asked;     /* probes given to passes so far */
-	size_t answer_size; /* expected candidates a probe; 0 if unknown */
-	size_t capacity;    /* of the reply, in candidates; only a first answer may exceed it */
+	SearchMessage message; /* points into the client's buffer, until the reply */
+	Filter filter;         /* made for the first pass that the job aims */
+	uint32_t asked;        /* probes given to passes so far */
+	size_t answer_size;    /* expected candidates a probe; 0 if unknown */
+	size_t capacity;       /* of the reply, in candidates; only a first answer may exceed it */
 	CandidateList candidates;
 	ProbeAnswer answers[];
 } SearchJob;
@@ -63,11 +61,8 @@ aim(Job *job, Pass *pass)
 	}
 	if (stale)
 	{
-		if (message->caches == &search->only_cache)
-			client_report(job->client, STATUS_STALE);
-		else
-			send_reply(job->client, (SearchReply){.stale = stale_count}, stale,
-			           stale_count * sizeof *stale, NULL, 0);
+		send_reply(job->client, (SearchReply){.stale = stale_count}, stale,
+		           stale_count * sizeof *stale, NULL, 0);
 		free(stale);
 		return false;
 	}
@@ -182,7 +177,7 @@ expected_answer_size(const Client *client, const SearchHead *head)
 	return head->max_distance == INFINITY && head->want != WANT_ALL ? head->want : 0;
 }
 
-static SearchJob *
+static Job *
 search_job(Client *client, const SearchMessage *message)
 {
 	static const JobKind kind = {aim, can_join, ask, take, reply, free_search};
@@ -201,7 +196,7 @@ search_job(Client *client, const SearchMessage *message)
 	search->message = *message;
 	search->capacity = MIN(head->most_candidates ?: REPLY_CANDIDATES, candidates_with_room());
 	search->answer_size = expected_answer_size(client, head);
-	return search;
+	return &search->job;
 }
 
 /* Points the message into the body. False if the counts do not describe the body. */
@@ -238,39 +233,13 @@ is_valid_search(const SearchMessage *message)
 	       condition_is_valid(message);
 }
 
-static bool
-handle_one_cache(Client *client, const SearchRequest *request, size_t length)
-{
-	if (length < sizeof *request ||
-	    length != sizeof *request + request->probes * value_bytes(request->key.shape))
-		return false;
-
-	SearchedCache cache = {.key = request->key, .stamp = request->stamp};
-	SearchMessage message = {
-		{request->want, request->max_distance, request->metric, request->probes, 1, 0, 0, 0},
-		&cache,
-		(const ConditionStep *) request,
-		(const int64_t *) request,
-		request + 1};
-
-	if (!is_valid_search(&message))
-		return false;
-
-	SearchJob *search = search_job(client, &message);
-
-	search->only_cache = cache;
-	search->message.caches = &search->only_cache;
-	scheduler_add(&search->job);
-	return true;
-}
-
 bool
 handle_search(Client *client, const char *body, size_t length)
 {
 	SearchMessage message = {0};
 
 	if (!read_message(&message, body, length) || !is_valid_search(&message))
-		return handle_one_cache(client, (const SearchRequest *) body, length);
-	scheduler_add(&search_job(client, &message)->job);
+		return false;
+	scheduler_add(search_job(client, &message));
 	return true;
 }
