@@ -14,14 +14,15 @@ $(BUILD)/bin/facevec-engine: $(call objects,src/engine/main.c src/common/service
                                              src/common/host_limits.c) $(ENGINE_OBJECTS)
 
 RIG_SOURCES = $(wildcard test/unit/engine/*.c) src/common/distance.c
-RIG_PROGRAMS = test_engine_bounds test_engine_conditions test_engine_caches test_engine_memory \
-               bench_engine
+RIG_PROGRAMS = test_engine_bounds test_engine_conditions test_engine_crowd test_engine_caches \
+               test_engine_memory bench_engine
 UNIT_TESTS += $(addprefix $(BUILD)/bin/,$(RIG_PROGRAMS) test_engine_protocol)
 
 $(foreach program,$(RIG_PROGRAMS),$(eval LIBS_$(program) = $$(CUDA_LIBS)))
 $(addprefix $(BUILD)/bin/,$(RIG_PROGRAMS)): $(call objects,$(RIG_SOURCES)) $(ENGINE_OBJECTS)
 $(BUILD)/bin/test_engine_bounds: $(call objects,test/unit/test_engine_bounds.c)
 $(BUILD)/bin/test_engine_conditions: $(call objects,test/unit/test_engine_conditions.c)
+$(BUILD)/bin/test_engine_crowd: $(call objects,test/unit/test_engine_crowd.c)
 $(BUILD)/bin/test_engine_caches: $(call objects,test/unit/test_engine_caches.c)
 $(BUILD)/bin/test_engine_memory: $(call objects,test/unit/test_engine_memory.c)
 $(BUILD)/bin/bench_engine: $(call objects,$(wildcard test/bench/engine/*.c test/bench/engine/*.cu))

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "engine/cache/cache.h"
+#include "engine/serve/crowd.h"
 #include "common/channel.h"
 
 typedef struct Client
@@ -16,6 +17,8 @@ typedef struct Client
 	double last_max_distance;
 	uint64_t last_want;
 	size_t last_answer_size; /* candidates a probe */
+
+	CrowdMember in_crowd;
 
 	uint32_t pid;
 	double last_heard;

@@ -19,6 +19,7 @@ static TAILQ_HEAD(, Job) queue = TAILQ_HEAD_INITIALIZER(queue);
 static Pass pass;
 static bool large_job_ran_last;
 static double courteous_until;
+static Crowd crowd;
 
 /* A job's probes in the present pass. */
 typedef struct Slice
@@ -31,6 +32,7 @@ typedef struct Slice
 void
 scheduler_add(Job *job)
 {
+	crowd_returned(&crowd, &job->client->in_crowd, seconds_now());
 	job->client->job = job;
 	TAILQ_INSERT_TAIL(&queue, job, in_queue);
 }
@@ -117,6 +119,8 @@ scheduler_step(void)
 	Job *first = next_job();
 	if (!first)
 		return false;
+	if (first->shareable && crowd_is_gathering(&crowd, seconds_now()))
+		return true;
 
 	pass_reset(&pass);
 	if (!first->kind->aim(first, &pass))
@@ -129,15 +133,21 @@ scheduler_step(void)
 	size_t count = fill_pass(first, slices);
 	double started = seconds_now();
 	Status status = pass_run(&pass);
-	bool quick = seconds_now() - started < (pass.on_gpu ? SHORT_GPU_PASS : SHORT_CPU_PASS);
+	double seconds = seconds_now() - started;
+	bool quick = seconds < (pass.on_gpu ? SHORT_GPU_PASS : SHORT_CPU_PASS);
+
+	CrowdMember *members[MOST_SHARERS];
 
 	large_job_ran_last = !first->shareable;
 	courteous_until = first->shareable ? started + COURTESY_SECONDS : courteous_until;
 	for (size_t i = 0; i < count; i++)
 	{
 		slices[i].job->client->channel.worth_spinning = quick && count == 1 && pool_threads() > 1;
+		members[i] = &slices[i].job->client->in_crowd;
 		take_answers(slices[i], status);
 	}
+	if (pass.on_gpu && !large_job_ran_last)
+		crowd_served(&crowd, members, count, TAILQ_EMPTY(&queue), seconds, seconds_now());
 	pass_reset(&pass);
 	return true;
 }

@@ -1,6 +1,7 @@
 /*
- * Decides what the next pass is for. Small searches of one cache that are waiting share a pass,
- * and none waits for company. A large job runs a slice at a time, with small ones in between.
+ * Decides what the next pass is for. Waiting small searches of the same rows share a pass, and
+ * crowd.h says when they wait for company. A large job runs a slice at a time, with small ones in
+ * between.
  */
 #ifndef FACEVEC_ENGINE_SERVE_SCHEDULER_H
 #define FACEVEC_ENGINE_SERVE_SCHEDULER_H

@@ -112,3 +112,54 @@ time_searches(Channel *channel, Kind kind, float lean, const SearchMessage *mess
 	}
 	free(times);
 }
+
+typedef struct BusyClient
+{
+	pthread_t thread;
+	SearchMessage message;
+	double work_seconds;
+	double end;
+	size_t searches;
+} BusyClient;
+
+static void *
+keep_asking(void *argument)
+{
+	BusyClient *client = argument;
+	Channel channel = rig_connect();
+
+	for (; seconds_now() < client->end; client->searches++)
+	{
+		rig_ask_message(&channel, &client->message);
+		CHECK(rig_answer(&channel).status == STATUS_SUCCESS);
+		for (double end = seconds_now() + client->work_seconds; seconds_now() < end;)
+			continue;
+	}
+	channel_close(&channel);
+	return NULL;
+}
+
+double
+time_crowd(Kind kind, SearchMessage message, uint32_t clients, double work_seconds)
+{
+	Shape shape = message.caches->key.shape;
+	char *probes = make_rows(kind, shape, FIRST_PROBE, clients);
+	BusyClient *all = allocate_zeroed(clients, sizeof *all);
+	double started = seconds_now();
+	size_t searches = 0;
+
+	for (uint32_t c = 0; c < clients; c++)
+	{
+		message.probes = probes + c * value_bytes(shape);
+		all[c] = (BusyClient){0, message, work_seconds, started + SECONDS_EACH, 0};
+		CHECK(pthread_create(&all[c].thread, NULL, keep_asking, &all[c]) == 0);
+	}
+	for (uint32_t c = 0; c < clients; c++)
+	{
+		pthread_join(all[c].thread, NULL);
+		searches += all[c].searches;
+	}
+	free(all);
+	free(probes);
+	return (double) searches / (seconds_now() - started);
+}

@@ -28,4 +28,7 @@ extern SearchMessage plain_search(const SearchedCache *caches, uint32_t cache_co
 extern void time_searches(Channel *channel, Kind kind, float lean, const SearchMessage *messages,
                           size_t count, Timing *timings);
 
+/* Clients that each ask again after some work of their own. Returns the searches a second. */
+extern double time_crowd(Kind kind, SearchMessage message, uint32_t clients, double work_seconds);
+
 #endif
