@@ -120,6 +120,12 @@ is_chosen(Tile tile, int r)
 }
 
 /* In place of a row that is not chosen, a lane reads one that the warp reads anyway. */
+DEVICE uint32_t
+row_to_read(Tile tile, uint32_t row)
+{
+	return tile.first | (tile.chosen >> row & 1 ? row : __ffs(tile.chosen) - 1) % VECTOR_TILE_ROWS;
+}
+
 DEVICE LaneBytes
 tile_bytes(const Plan *plan, Tile tile, Plane plane)
 {
@@ -128,10 +134,7 @@ tile_bytes(const Plan *plan, Tile tile, Plane plane)
 	__builtin_assume(tile.first % VECTOR_TILE_ROWS == 0);
 #pragma unroll
 	for (int r = 0; r < LANE_ROWS; r++)
-	{
-		uint32_t row = is_chosen(tile, r) ? lane_row(r) : __ffs(tile.chosen) - 1;
-		bytes.row[r] = lane_bytes(plan, tile.span, plane, tile.first | row % VECTOR_TILE_ROWS);
-	}
+		bytes.row[r] = lane_bytes(plan, tile.span, plane, row_to_read(tile, lane_row(r)));
 	bytes.to_low = tile.span->plane[PLANE_LOW] - tile.span->plane[PLANE_HIGH];
 	return bytes;
 }

@@ -106,6 +106,10 @@ extern void launch_choose_rows(const Launcher *launcher, const Plan *plan);
 extern void launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_scan_for_few(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_scan_for_many(const Launcher *launcher, const Plan *plan, Tiles tiles);
+
+/* Returns false, and launches nothing, if the card or the search does not suit that kernel. */
+extern bool launch_scan_on_hopper(const Launcher *launcher, const Plan *plan, Tiles tiles);
+
 extern void launch_hash_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_hash_scan(const Launcher *launcher, const Plan *plan, Tiles tiles);
 extern void launch_refine_and_select(const Launcher *launcher, const Plan *plan,

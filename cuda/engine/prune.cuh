@@ -34,17 +34,20 @@ scales_plane(CodeFormat format)
 	                                 : PLANE_HIGH_SCALE;
 }
 
+DEVICE ScanProbe
+read_probe(const Plan *plan, CodeFormat format, uint32_t probe)
+{
+	return ScanProbe{plan->probes[MIN(probe, plan->probe_count - 1)].level[level_of(format)],
+	                 probe < plan->probe_count ? plan->states[probe].threshold : NAN};
+}
+
 /* Fills shared memory with the block's `groups` groups. */
 DEVICE void
 read_probes(ScanProbe probes[], const Plan *plan, CodeFormat format, uint32_t groups)
 {
 #pragma unroll 1
 	for (uint32_t i = threadIdx.x; i < groups * PROBE_GROUP; i += SCAN_THREADS)
-	{
-		uint32_t probe = blockIdx.x * groups * PROBE_GROUP + i;
-		probes[i] = {plan->probes[MIN(probe, plan->probe_count - 1)].level[level_of(format)],
-		             probe < plan->probe_count ? plan->states[probe].threshold : NAN};
-	}
+		probes[i] = read_probe(plan, format, blockIdx.x * groups * PROBE_GROUP + i);
 	__syncthreads();
 }
 

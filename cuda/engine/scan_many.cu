@@ -179,6 +179,8 @@ launch_scan_for_many(const Launcher *launcher, const Plan *plan, Tiles tiles)
 	uint32_t chunks =
 		chunks_of(plan->shard.layout.width[plan->sketched ? PLANE_SKETCH : PLANE_HIGH]);
 
+	if (launch_scan_on_hopper(launcher, plan, tiles))
+		return;
 	if (chunks <= sizeof joined / sizeof *joined)
 		(plan->sketched ? sketched : joined)[chunks - 1](launcher, plan, tiles);
 	else

@@ -26,7 +26,11 @@ extern "C"
 #define GROWTH_FOR_FEW 100
 #define GROWTH_FOR_MANY 24
 
-/* More than the largest shard needs at these rates. */
+/* The more rows the probes want in all, the nearer the best growth comes to the least. */
+#define LEAST_GROWTH 5
+#define GROWTH_ROWS 8000
+
+/* Past this the growth is raised instead. */
 #define MOST_SCANS 8
 
 /* Rows listed for each that proves to be within the threshold, with room to spare. */
@@ -66,6 +70,15 @@ longest_list(const ShardSearch *search)
 	return MIN(rows_of(&search->shard), search->quota + UNSAMPLED_ROWS);
 }
 
+static double
+growth_for_many(const CodeLayout *layout, double wanted_rows)
+{
+	/* Beside the short scan of a sketch or of hashes, a further step costs more than it saves. */
+	if (layout->width[PLANE_SKETCH] || layout->shape.element == ELEMENT_HASH)
+		return GROWTH_FOR_MANY;
+	return fmin(GROWTH_FOR_MANY, LEAST_GROWTH + GROWTH_ROWS / wanted_rows);
+}
+
 static Schedule
 schedule_for(const ShardSearch *search)
 {
@@ -86,10 +99,12 @@ schedule_for(const ShardSearch *search)
 	{
 		bool few = set->count <= PROBE_GROUP;
 		double sample = MAX(few ? SAMPLE_TILES : FEWEST_SAMPLE_TILES, 4 * want);
+		double growth =
+			few ? GROWTH_FOR_FEW : growth_for_many(&search->shard.layout, want * set->count);
 		double ratio = tiles / (sample = MIN(sample, tiles));
 
 		schedule.sample_tiles = (uint32_t) sample;
-		schedule.scans = (uint32_t) ceil(log(ratio) / log(few ? GROWTH_FOR_FEW : GROWTH_FOR_MANY));
+		schedule.scans = (uint32_t) ceil(log(ratio) / log(growth));
 		schedule.scans = MIN(MAX(schedule.scans, 1), MOST_SCANS);
 		schedule.growth = (uint32_t) ceil(pow(ratio, 1.0 / schedule.scans));
 		schedule.capacity =

@@ -145,6 +145,27 @@ sketched_pairs(Channel *channel)
 	free(table.values);
 }
 
+/* A GPU has a kernel for each of these widths, and splits so many probes among its blocks. */
+static void
+large_batches(Channel *channel)
+{
+	static const uint32_t dimensions[] = {100, 256, 300, 512};
+
+	for (int i = 0; i < 8; i++)
+	{
+		Kind kind = i % 3 == 2 ? KIND_OFFSET : KIND_ISOTROPIC;
+		Table table = load_table(channel, kind, FLOAT_SHAPE(dimensions[i / 2]), 2000 + 37 * i);
+		Metric metric = i % 2 ? METRIC_COSINE : METRIC_COSINE + 1 + i / 2 % 3;
+		uint32_t count = 1200 - 110 * i;
+		void *probes = make_probes(&table, kind, count);
+
+		snprintf(rig_case, sizeof rig_case, "large batch %d", i);
+		check_search(channel, &table, request_for(&table, metric, count, 3, INFINITY), probes);
+		free(probes);
+		free(table.values);
+	}
+}
+
 static void
 run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 {
@@ -160,6 +181,8 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 		near_duplicates_are_told_apart(&channel);
 		sketched_pairs(&channel);
 	}
+	if (large_ones && gpus > 0)
+		large_batches(&channel);
 	channel_close(&channel);
 	rig_stop();
 }

@@ -351,12 +351,14 @@ set_tenants_below(Condition *condition, int64_t end)
 static void
 few_candidates_come_back(Channel *channel, const Family *family)
 {
+	const uint32_t batches[] = {1, placement == PLACE_GPU ? 35 : 12};
 	static Condition condition;
 
 	snprintf(rig_case, sizeof rig_case, "few candidates: kind %d", family->kind);
 	for (int64_t tenants = 1000; tenants > 1; tenants /= 4)
-		for (uint32_t count = 1; count <= 12; count += 11)
+		for (size_t b = 0; b < sizeof batches / sizeof *batches; b++)
 		{
+			uint32_t count = batches[b];
 			void *probes = make_probes(family, count);
 
 			set_tenants_below(&condition, tenants);

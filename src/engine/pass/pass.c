@@ -7,8 +7,8 @@
 #include "engine/base/working.h"
 #include "engine/pass/answer.h"
 
-/* Multiplications in a pass of about 5 ms on a GPU, and of about 80 ms on CPU threads. */
-#define GPU_PASS_WORK 2e12
+/* Multiplications in a pass of about 5 ms on an H100, and of about 80 ms on CPU threads. */
+#define GPU_PASS_WORK 4e12
 #define THREAD_PASS_WORK 1e10
 #define BRIEF_DIVISOR 4
 #define BOUND_WORK 64 /* what testing a pair costs, in multiplications */

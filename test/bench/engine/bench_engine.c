@@ -2,7 +2,8 @@
  * Times the engine with no server: one client, fresh probes, the median.
  * Usage: bench_engine cpu|gpu isotropic|low-rank ROWS DIMS WORK...
  * DIMS 0 means hashes. A WORK is PROBES[:WANT], conditions[:PROBES], partitions[:COUNT],
- * loose[:PROBES], load[:CLIENTS], pairs or textbook.
+ * crowd[:CLIENTS], loose[:PROBES], load[:CLIENTS], pairs or textbook. After the word l2, PROBES
+ * uses that metric.
  */
 #include <string.h>
 
@@ -44,12 +45,15 @@ load(Channel *channel, const Table *table, Kind kind)
 }
 
 static void
-time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want)
+time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want,
+             bool l2)
 {
 	SearchedCache cache = {table->key, 1, {0}};
 	SearchMessage message = plain_search(&cache, 1, probes, want);
 	void *values = make_rows(kind, table->key.shape, table->rows - 1, probes);
 	Timing timing;
+
+	message.head.metric = l2 ? METRIC_L2 : message.head.metric;
 
 	/* The last row must find itself. */
 	message.probes = values;
@@ -94,6 +98,16 @@ time_loose_batch(Channel *channel, const Table *table, Kind kind, uint32_t probe
 	printf("  %4u probes with about %d rows each: %.3f ms a probe, in %zu replies\n", probes,
 	       LOOSE_ROWS, 1e3 * (seconds_now() - started) / probes, replies);
 	free(values);
+}
+
+static void
+time_crowds(const Table *table, Kind kind, uint32_t clients)
+{
+	SearchedCache cache = {table->key, 1, {0}};
+
+	for (int work = 100; work <= 400; work *= 2)
+		printf("  %u clients that work %d us between searches: %.0f a second\n", clients, work,
+		       time_crowd(kind, plain_search(&cache, 1, 1, 10), clients, work * 1e-6));
 }
 
 static void
@@ -144,6 +158,8 @@ main(int argc, char **argv)
 	                {0}};
 	Table table = {key, 1, NULL, strtoul(argv[3], NULL, 10)};
 
+	bool l2 = false;
+
 	setlinebuf(stdout);
 	rig_start(rig_settings(on_gpu));
 	Channel channel = rig_connect();
@@ -159,18 +175,22 @@ main(int argc, char **argv)
 		}
 		if (rig_cache(&channel, key.table).rows == 0)
 			load(&channel, &table, kind);
-		if (strcmp(name, "pairs") == 0)
+		if (strcmp(name, "l2") == 0)
+			l2 = true;
+		else if (strcmp(name, "pairs") == 0)
 			time_pairs(&channel, &table);
 		else if (strcmp(name, "textbook") == 0)
 			time_textbook(&table, kind);
 		else if (strcmp(name, "conditions") == 0)
 			time_conditions(&channel, &table, kind, number ?: 1);
+		else if (strcmp(name, "crowd") == 0)
+			time_crowds(&table, kind, number ?: 32);
 		else if (strcmp(name, "loose") == 0)
 			time_loose_batch(&channel, &table, kind, number ?: MAX_PROBES_PER_REQUEST);
 		else if (strcmp(name, "partitions") == 0)
 			time_partitions(&channel, &table, kind, number ?: 128);
 		else
-			time_nearest(&channel, &table, kind, strtoul(name, NULL, 10), number ?: 10);
+			time_nearest(&channel, &table, kind, strtoul(name, NULL, 10), number ?: 10, l2);
 	}
 	channel_close(&channel);
 	rig_stop();
