@@ -20,6 +20,7 @@ BY_FUNCTION = {
     ("eigenmodel_from_bytea", "bytea"): MODEL,
     ("facehash_distance", "anyelement"): "pg_catalog.int8send(255)",
     ("facehash_from_probe", "anyelement"): "pg_catalog.int8send(255)",
+    ("face_enroll_json", "anyelement"): "NULL::public.sample_faces",
     ("facehash_in", "cstring"): "'0123456789abcdef'",
     ("facevec_typmod_in", "_cstring"): "'{3}'",
     ("face_from_bytes", "bytea"): r"'\x0000803f'",
@@ -29,7 +30,7 @@ BY_NAME = {
     "gallery": TABLE,
     "relation": TABLE,
     "max_distance": "0.25",
-    "nulls": "'[]'",
+    "fields": """'{"id": 0, "embedding": [1,2,3]}'""",
     "solver": "'auto'",
 }
 POLYMORPHIC = {"gallery": "NULL::public.sample_faces", "probes": "'[[1,2,3],[3,2,1]]'"}

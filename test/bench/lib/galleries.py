@@ -141,11 +141,10 @@ class RealMbf(Gallery):
 
 
 class FaceLike(Gallery):
-    """Drawn from the between-person and within-person covariance of real FaceNet embeddings.
+    """Drawn from the between-person and within-person covariance of FaceNet's 128-d embeddings.
 
-    More than their 128 dimensions come from a random rotation, plus noise that holds 1 % of the
-    variance. Without FACEVEC_TEST_DATA the variance of axis i is proportional to exp(-i / 12),
-    three quarters of it between people, which like real data puts 99 % in about 55 axes.
+    Without FACEVEC_TEST_DATA the variance of axis i is proportional to exp(-i / 12), three
+    quarters of it between people, which like real data puts 99 % in about 55 axes.
     """
 
     kind = "face-like"
@@ -168,19 +167,17 @@ class FaceLike(Gallery):
         return np.full(128, self.synthetic_mean / 128**0.5), root * 0.75**0.5, root * 0.25**0.5
 
     def sampler(self, arrays: HostArrays) -> Sampler:
-        model = self.model()
-        variance = (model[1] ** 2).sum() + (model[2] ** 2).sum()
-        noise = float(variance / 99 / self.dims) ** 0.5
-        square = np.random.default_rng(MODEL_SEED).standard_normal((max(self.dims, 128), 128))
-        rotation = np.linalg.qr(square)[0][: self.dims].T
-        mean, between, within = (arrays.upload((m @ rotation).astype(np.float32)) for m in model)
+        assert self.dims == 128, "Mbf and Mfn stand for larger models"
+        # So that no axis of the spectrum is a coordinate.
+        square = np.random.default_rng(MODEL_SEED).standard_normal((128, 128))
+        rotation = np.linalg.qr(square)[0].T
+        rotated = ((part @ rotation).astype(np.float32) for part in self.model())
+        mean, between, within = map(arrays.upload, rotated)
         identities = arrays.normal(self.people + STRANGERS, 128, MODEL_SEED)
 
         def sample(people: np.ndarray, seed: int) -> Array:
-            white = arrays.normal(len(people), 128 + self.dims * (self.dims > 128), seed)
-            faces = mean + identities[arrays.upload(people)] @ between + white[:, :128] @ within
-            if self.dims > 128:
-                faces += noise * white[:, 128:]
+            white = arrays.normal(len(people), 128, seed)
+            faces = mean + identities[arrays.upload(people)] @ between + white @ within
             return unit(faces) if self.metric == "cosine" else faces
 
         return sample

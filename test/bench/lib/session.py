@@ -72,7 +72,7 @@ class Bench:
         """A gallery's size on this device, at this run's scale."""
         return max(1, round((gpu if self.on_gpu else cpu) * self.scale))
 
-    def table(self, gallery: Gallery) -> Table:
+    def table(self, gallery: Gallery, kind: type[Table] = Table) -> Table:
         """Loads the gallery unless it is loaded. Undo any change to the table, or `drop` it."""
         if gallery not in self.tables:
             while self.tables and sum(map(heap_bytes, [gallery, *self.tables])) > self.budget:
@@ -80,7 +80,7 @@ class Bench:
             name = f"gallery_{next(self.table_numbers)}"
             loading = once(
                 lambda: self.tables.update(
-                    {gallery: Table(self.cluster, name, gallery, self.arrays)}
+                    {gallery: kind(self.cluster, name, gallery, self.arrays)}
                 )
             )
             self.report.note(f"{gallery}: made and stored in {loading.median / 1000:.1f} s")
