@@ -49,7 +49,6 @@ def feed_standby(dsn: str, seed: int) -> Counter[str]:
         for _ in range(50):
             client.step(reads=False)
         client.run("SELECT pg_switch_wal()")
-        time.sleep(0.05)
     del client.tally["searches"]
     return client.tally
 
@@ -147,7 +146,8 @@ class Run:
         for number in range(faults):
             self.wait_for_searches(searches * (number + 1) // (faults + 1))
             if read_only.value and number >= faults * 2 // 3:
-                self.db.execute("SELECT pg_promote()")
+                # pg_promote() would hold a snapshot that replay may have to wait for.
+                self.cluster.run("pg_ctl", "promote", "-w", "-D", self.cluster.data)
                 read_only.value = False
                 self.tally["promotions"] += 1
             kinds = ENGINE_FAULTS + BACKEND_FAULTS
@@ -213,6 +213,8 @@ def run_phase(
         db.execute("SELECT 1")
         log = cluster.log.read_text()
     assert "terminating any other active server processes" not in log, log[-3000:]
+    if standby:
+        tally["segments restored"] = log.count("restored log file")
     tally["fault: device error"] = log.count("device error injected")
     print(
         f"  {time.monotonic() - started:.0f} s:",
