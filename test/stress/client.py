@@ -163,6 +163,8 @@ class Client:
         table = self.pick(*TABLES_BY_SHARE)
         chance = self.random.uniform(0 if writes else 0.13, 1 if reads else 0.13)
         actions = {0.0005: self.alter, 0.003: self.vacuum, 0.03: self.transaction, 0.13: self.write}
+        if not reads:
+            actions[0.03] = self.write
         try:
             next((action for upto, action in actions.items() if chance < upto), self.search)(table)
         except psycopg.Error as error:

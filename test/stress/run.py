@@ -43,13 +43,12 @@ def run_client(dsn: str, number: int, seed: int) -> Counter[str]:
 
 
 def feed_standby(dsn: str, seed: int) -> Counter[str]:
-    """Writes on the primary until its standby is promoted. Its searches do not count."""
+    """Writes on the primary until its standby is promoted."""
     client = Client(dsn, seed)
     while read_only.value and not finished.value:
         for _ in range(50):
             client.step(reads=False)
         client.run("SELECT pg_switch_wal()")
-    del client.tally["searches"]
     return client.tally
 
 
