@@ -26,6 +26,7 @@ typedef struct LabelledProbe
 
 typedef struct Evaluation
 {
+	Target *gallery;
 	Metric metric;
 	bool against_itself;
 	uint32 count;
@@ -36,7 +37,6 @@ typedef struct Evaluation
 	uint64 strangers;
 
 	/* Private. */
-	Target *gallery;
 	Target *probe_target;
 	RowStore *gallery_store;
 	RowStore *probe_store;

@@ -7,13 +7,21 @@
 
 #include "evaluate/evaluation.h"
 #include "identify/statistics.h"
+#include "join/join.h"
 #include "join/result.h"
+#include "join/row_numbers.h"
 #include "privacy.h"
 
 #define CONFIDENCE 0.95
 
 /* With no match among n strangers, a rate of up to 3 / n is still plausible. */
 #define RULE_OF_THREE 3
+
+/* Searching for one probe in this many costs about a quarter of the join that it prepares. */
+#define SAMPLE_STEP 32
+#define FEWEST_SAMPLED 32
+/* The sample's bound lies this many deviations high, so it hardly ever falls short. */
+#define BOUND_DEVIATIONS 4
 
 /* The distances of a probe's nearest faces; NaN if unknown. */
 typedef struct NearestFaces
@@ -29,6 +37,14 @@ typedef struct Scores
 	NearestFaces *nearest; /* by probe */
 } Scores;
 
+static void
+note_face(NearestFaces *nearest, bool is_mate, double distance)
+{
+	double *kind = is_mate ? &nearest->mate : &nearest->other;
+
+	*kind = fmin(*kind, distance);
+}
+
 /* Stops at the first face that is a mate or, as the parameter says, is not. */
 static void
 find_nearest(Task *task, StringInfo result)
@@ -41,11 +57,7 @@ find_nearest(Task *task, StringInfo result)
 		Hit hit;
 
 		while (isnan(*sought) && walk_next(walk, INFINITY, &hit))
-		{
-			double *kind = hit.is_mate ? &nearest.mate : &nearest.other;
-
-			*kind = fmin(*kind, hit.distance);
-		}
+			note_face(&nearest, hit.is_mate, hit.distance);
 		append_record(result, nearest);
 	}
 }
@@ -56,6 +68,12 @@ static bool
 is_stranger(const Evaluation *evaluation, uint32 probe, void *argument)
 {
 	return evaluation->probes[probe].is_stranger;
+}
+
+static bool
+is_sampled(const Evaluation *evaluation, uint32 probe, void *argument)
+{
+	return probe % SAMPLE_STEP == 0;
 }
 
 /* A mate that the first pass did not meet is no nearer than where that pass stopped. */
@@ -69,14 +87,15 @@ is_undecided(const Evaluation *evaluation, uint32 probe, void *argument)
 }
 
 static void
-find_others(Evaluation *evaluation, Scores *scores)
+find_others(Evaluation *evaluation, Scores *scores, bool only_sample)
 {
 	static const bool seeks_mate = false;
 	/* Against itself, a probe's own person comes first. */
 	uint64 rows_needed = evaluation->against_itself ? evaluation_faces_of(evaluation, 2) : 1;
-	Crew *crew =
-		evaluation_start(evaluation, (EvaluationPass){&nearest_job, rows_needed, INFINITY,
-	                                                  &seeks_mate, sizeof seeks_mate, is_stranger});
+	Crew *crew = evaluation_start(
+		evaluation,
+		(EvaluationPass){&nearest_job, rows_needed, INFINITY, &seeks_mate, sizeof seeks_mate,
+	                     only_sample ? is_sampled : is_stranger, .is_minor = only_sample});
 
 	for (const NearestFaces *found; (found = crew_next_record(crew, sizeof *found));)
 	{
@@ -101,22 +120,105 @@ find_mates(Evaluation *evaluation, Scores *scores)
 	crew_end(crew);
 }
 
-/* Just short of the first stranger too many. */
+/* Of the strangers' nearest faces that are known, the distance that has `rank` before it. */
 static double
-choose_threshold(const Evaluation *evaluation, const Scores *scores, double fpir)
+other_at_rank(const Evaluation *evaluation, const Scores *scores, uint64 rank)
 {
 	double *sorted =
 		MemoryContextAllocHuge(CurrentMemoryContext, evaluation->strangers * sizeof(double));
-	uint64 count = 0, allowed = 0;
+	uint64 count = 0;
 
 	for (uint32 i = 0; i < evaluation->count; i++)
-		if (evaluation->probes[i].is_stranger)
+		if (!isnan(scores->nearest[i].other))
 			sorted[count++] = scores->nearest[i].other;
+	Assert(count <= evaluation->strangers);
 	sort_doubles(sorted, count);
-	while ((double) (allowed + 1) / (double) count <= fpir)
+
+	double distance = rank < count ? sorted[rank] : NAN;
+
+	pfree(sorted);
+	return distance;
+}
+
+/* Just short of the first stranger too many; NaN if too few are known. */
+static double
+choose_threshold(const Evaluation *evaluation, const Scores *scores, double fpir)
+{
+	uint64 allowed = 0;
+
+	while ((double) (allowed + 1) / (double) evaluation->strangers <= fpir)
 		allowed++;
-	return evaluation->metric == METRIC_HAMMING ? sorted[allowed] - 1
-	                                            : nextafter(sorted[allowed], -INFINITY);
+
+	double too_far = other_at_rank(evaluation, scores, allowed);
+
+	return evaluation->metric == METRIC_HAMMING ? too_far - 1 : nextafter(too_far, -INFINITY);
+}
+
+static void
+forget_scores(const Evaluation *evaluation, Scores *scores)
+{
+	for (uint32 i = 0; i < evaluation->count; i++)
+		scores->nearest[i] = (NearestFaces){i, NAN, NAN};
+}
+
+static void
+score_pairs_within(Evaluation *evaluation, Scores *scores, double bound)
+{
+	Join *join = join_begin(&(JoinRequest){.a = {&evaluation->gallery->spec, NO_GROUPS},
+	                                       .metric = evaluation->metric,
+	                                       .max_distance = bound});
+	RowNumbers numbers = {0};
+
+	for (uint32 i = 0; i < evaluation->count; i++)
+		row_numbers_add(&numbers, evaluation->probes[i].serial, i);
+	row_numbers_sort(&numbers);
+	for (const Pair *pair; (pair = join_next(join));)
+	{
+		uint32 ends[] = {row_number(&numbers, &pair->a), row_number(&numbers, &pair->b)};
+		const LabelledPerson *person = evaluation->probes[ends[0]].person;
+		bool are_mates = person && person == evaluation->probes[ends[1]].person;
+
+		for (size_t i = 0; i < lengthof(ends); i++)
+			note_face(&scores->nearest[ends[i]], are_mates, pair->distance);
+	}
+	join_end(join);
+	pfree(numbers.rows);
+}
+
+/*
+ * Only faces within the threshold decide it, so for a gallery against itself one self-join within
+ * some bound beyond it is enough. That compares half as many pairs as searching does, and prunes
+ * far better. A sample suggests the bound, and the join proves it by finding enough strangers.
+ * A query's rows cannot be told again in a second reading.
+ */
+static bool
+score_by_join(Evaluation *evaluation, Scores *scores, double fpir)
+{
+	double sampled = (double) evaluation->count / SAMPLE_STEP, expected = fpir * sampled;
+	double rank = expected + BOUND_DEVIATIONS * (sqrt(expected) + 1);
+
+	/* Past the median, the pairs within the bound soon outnumber the rows. */
+	if (!evaluation->against_itself || evaluation->gallery->spec.open_query ||
+	    sampled < FEWEST_SAMPLED || rank > sampled / 2)
+		return false;
+	forget_scores(evaluation, scores);
+	find_others(evaluation, scores, true);
+
+	double bound = other_at_rank(evaluation, scores, (uint64) rank);
+
+	forget_scores(evaluation, scores);
+	score_pairs_within(evaluation, scores, bound);
+	scores->threshold = choose_threshold(evaluation, scores, fpir);
+	return !isnan(scores->threshold);
+}
+
+static void
+score_by_searches(Evaluation *evaluation, Scores *scores, double fpir)
+{
+	forget_scores(evaluation, scores);
+	find_others(evaluation, scores, false);
+	scores->threshold = choose_threshold(evaluation, scores, fpir);
+	find_mates(evaluation, scores);
 }
 
 /*
@@ -169,11 +271,8 @@ SQL_FUNCTION(face_threshold)
 		        errmsg("there are no strangers to measure false positives with"),
 		        errhint("Add probes of people who are not in the gallery, or test a gallery of "
 		                "several people against itself: probes => NULL."));
-	for (uint32 i = 0; i < evaluation->count; i++)
-		scores.nearest[i] = (NearestFaces){i, NAN, NAN};
-	find_others(evaluation, &scores);
-	scores.threshold = choose_threshold(evaluation, &scores, fpir);
-	find_mates(evaluation, &scores);
+	if (!score_by_join(evaluation, &scores, fpir))
+		score_by_searches(evaluation, &scores, fpir);
 
 	for (uint32 i = 0; i < evaluation->count; i++)
 	{

@@ -11,13 +11,13 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "identify/constraints.h"
 #include "identify/join_arguments.h"
 #include "join/progress.h"
 #include "join/result.h"
+#include "join/row_numbers.h"
 #include "privacy.h"
 
 enum
@@ -38,12 +38,6 @@ typedef struct ClusterFace
 	bool is_attached; /* to an anchor */
 } ClusterFace;
 
-typedef struct FaceSerial
-{
-	uint64 serial;
-	uint32 face;
-} FaceSerial;
-
 typedef struct Clustering
 {
 	Target *target;
@@ -55,22 +49,12 @@ typedef struct Clustering
 	ClusterFace *faces;
 	Forest *forest;
 
-	/* Of the faces that have a distance. */
-	uint32 serial_count;
-	FaceSerial *serials;
+	RowNumbers numbers; /* of the faces that have a distance */
 
 	Sorter *waiting; /* pairs: the distance, the lower face and the higher */
 } Clustering;
 
-#define ST_SORT sort_serials
-#define ST_ELEMENT_TYPE FaceSerial
-#define ST_COMPARE(a, b) (((a)->serial > (b)->serial) - ((a)->serial < (b)->serial))
-#define ST_CHECK_FOR_INTERRUPTS
-#define ST_SCOPE static
-#define ST_DEFINE
-#include "lib/sort_template.h"
-
-/* Until number_faces(), the serials hold arrivals in place of faces. */
+/* Until number_faces(), the rows are numbered by arrival. */
 static void
 read_rows(Clustering *clustering, Join *join)
 {
@@ -81,12 +65,8 @@ read_rows(Clustering *clustering, Join *join)
 		sorter_add(clustering->by_key, UInt32GetDatum(clustering->count));
 		if (clustering->constraints)
 			constraints_add_row(clustering->constraints, row->outputs, clustering->count);
-		if (!row->has_distance)
-			continue;
-		clustering->serials =
-			grow_array(clustering->serials, clustering->serial_count, sizeof(FaceSerial));
-		clustering->serials[clustering->serial_count++] =
-			(FaceSerial){row->serial, clustering->count};
+		if (row->has_distance)
+			row_numbers_add(&clustering->numbers, row->serial, clustering->count);
 	}
 }
 
@@ -106,12 +86,14 @@ number_faces(Clustering *clustering)
 
 		face_of_arrival[DatumGetUInt32(arrival)] = face;
 	}
-	for (uint32 i = 0; i < clustering->serial_count; i++)
+	for (uint32 i = 0; i < clustering->numbers.count; i++)
 	{
-		clustering->serials[i].face = face_of_arrival[clustering->serials[i].face];
-		clustering->faces[clustering->serials[i].face].neighbours = 1;
+		NumberedRow *row = &clustering->numbers.rows[i];
+
+		row->number = face_of_arrival[row->number];
+		clustering->faces[row->number].neighbours = 1;
 	}
-	sort_serials(clustering->serials, clustering->serial_count);
+	row_numbers_sort(&clustering->numbers);
 	if (clustering->constraints)
 	{
 		constraints_apply(clustering->constraints, clustering->forest, clustering->by_key,
@@ -120,19 +102,6 @@ number_faces(Clustering *clustering)
 			clustering->faces[face].is_named = forest_label(clustering->forest, face) != 0;
 	}
 	pfree(face_of_arrival);
-}
-
-static uint32
-face_number(const Clustering *clustering, const Row *row)
-{
-	uint64 serial = row_serial(row->heap, row->root);
-	uint32 low = 0;
-
-	for (uint32 count = clustering->serial_count; count > 1; count -= count / 2)
-		if (clustering->serials[low + count / 2].serial <= serial)
-			low += count / 2;
-	Assert(clustering->serials[low].serial == serial);
-	return clustering->serials[low].face;
 }
 
 static bool
@@ -150,7 +119,8 @@ is_anchor(const Clustering *clustering, uint32 face)
 static void
 count_pair(Clustering *clustering, const Pair *pair)
 {
-	uint32 a = face_number(clustering, &pair->a), b = face_number(clustering, &pair->b);
+	uint32 a = row_number(&clustering->numbers, &pair->a),
+		   b = row_number(&clustering->numbers, &pair->b);
 
 	clustering->faces[a].neighbours++;
 	clustering->faces[b].neighbours++;

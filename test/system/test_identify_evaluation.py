@@ -1,6 +1,7 @@
 """The evaluation functions against NumPy, on synthetic and on real embeddings."""
 
 import csv
+import itertools
 import json
 
 import numpy as np
@@ -102,6 +103,24 @@ def test_with_ties_duplicates_and_missing_labels(db, device, against_itself):
     check_all(db, use_device(db, device), reference, "g", *arguments)
     check_all(db, use_device(db, "off"), reference, "g", *arguments)
     check_all(db, "sql", reference, "v", *arguments)
+
+
+@pytest.mark.parametrize("misleading", [False, True])
+def test_a_threshold_from_one_join(db, device, misleading):
+    """Every 32nd row is the sample that suggests the join's bound, which may prove too low."""
+    random = np.random.default_rng(2)
+    labels = random.integers(700, size=2048)
+    vectors = random.integers(40, size=(700, 4))[labels] + random.integers(4, size=(2048, 4))
+    labels[::19] = NO_LABEL
+    if misleading:
+        vectors[::64] = vectors[32::64]
+    store(db, "g", vectors, labels)
+    reference = Reference(vectors, labels)
+    for setting, target in itertools.product([device, "off"], [0.003, 0.1]):
+        use_device(db, setting)
+        reference.check_threshold(*run(db, "face_threshold", "g", None, target), target)
+        searched_all = last_search(db).rows_scanned >= 2048 * 2048
+        assert searched_all == (misleading and target == 0.1)
 
 
 def test_a_filter_is_the_same_as_leaving_rows_out(db, device):

@@ -14,7 +14,8 @@ JOBS = {
     "face_check('t')": ["check"],
     "face_cmc('t', NULL, 'person')": ["listing", "rank"],
     "face_evaluate('t', 'probes', 'person', '{0.2, 0.3}')": ["listing", "rates"],
-    "face_threshold('t', NULL, 'person', 0.01)": ["listing", "nearest"],
+    "face_threshold('t', NULL, 'person', 0.01)": ["listing", "verifier"],
+    "face_threshold('t', NULL, 'person', 0.6)": ["listing", "nearest"],
 }
 
 
