@@ -18,6 +18,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "identify/enroll_insert.h"
@@ -50,23 +51,40 @@ has_insert_trigger(Relation table)
 	return false;
 }
 
+/* Most partitions have no trigger, and are neither opened nor locked. */
+static bool
+partition_may_differ(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+
+	if (!tuple)
+		return false;
+
+	bool is_foreign = ((Form_pg_class) GETSTRUCT(tuple))->relkind == RELKIND_FOREIGN_TABLE;
+	bool has_triggers = ((Form_pg_class) GETSTRUCT(tuple))->relhastriggers;
+
+	ReleaseSysCache(tuple);
+
+	Relation partition = has_triggers ? try_table_open(relid, AccessShareLock) : NULL;
+	bool may_differ = is_foreign || (partition && has_insert_trigger(partition));
+
+	if (partition)
+		table_close(partition, AccessShareLock);
+	return may_differ;
+}
+
 bool
 insert_may_differ(Relation table)
 {
-	bool may_differ = table->rd_rules || has_insert_trigger(table);
 	ListCell *cell;
 
-	if (may_differ || table->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
-		return may_differ;
-	foreach(cell, find_all_inheritors(RelationGetRelid(table), AccessShareLock, NULL))
-	{
-		Relation partition = table_open(lfirst_oid(cell), NoLock);
-
-		may_differ |=
-			has_insert_trigger(partition) || partition->rd_rel->relkind == RELKIND_FOREIGN_TABLE;
-		table_close(partition, NoLock);
-	}
-	return may_differ;
+	if (table->rd_rules || has_insert_trigger(table))
+		return true;
+	if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		foreach(cell, find_all_inheritors(RelationGetRelid(table), NoLock, NULL))
+			if (partition_may_differ(lfirst_oid(cell)))
+				return true;
+	return false;
 }
 
 static char *
@@ -152,7 +170,10 @@ add_page_inserts(List *inserts, Relation heap, BlockNumber block)
 	Page page = BufferGetPage(buffer);
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= PageGetMaxOffsetNumber(page); offset++)
+
+	OffsetNumber last = PageGetMaxOffsetNumber(page);
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
 	{
 		ItemId item = PageGetItemId(page, offset);
 		HeapTupleHeader tuple =

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import psycopg
 import pytest
-from searching import last_search, literal, use_device
+from searching import last_search, literal, load, use_device
+from sklearn.metrics import pair_confusion_matrix
 
 FACES = "CREATE TABLE faces (id int PRIMARY KEY, owner int, name text, photo int, e facevec)"
 
@@ -184,3 +185,21 @@ def test_one_name_for_each_person_of_orl(db, device, data_folder):
     assert len(named) == 400
     assert {row[1] for row in named} == set(range(1, 41))
     assert all(label == str(face // 100) for face, _, _, label in named)
+
+
+def test_names_stop_the_chaining_on_lfw(db, device, data_folder):
+    """At a loose threshold, with the first face of each person named."""
+    vectors, people = (np.load(data_folder / f"lfw_mbf512{part}.npy") for part in ("", "_ids"))
+    firsts = np.unique(people, return_index=True)[1]
+    db.execute(FACES)
+    load(db, "faces", vectors.astype(np.float32), first_id=0)
+    db.execute("UPDATE faces SET name = id WHERE id = ANY (%s)", [firsts.tolist()])
+    use_device(db, device)
+
+    def precision_and_recall(options):
+        clusters = [row[1] or -row[0] for row in cluster_faces(db, 0.7, options, "cosine")]
+        (_, wrong), (missed, right) = pair_confusion_matrix(people, clusters)
+        return round(right / (right + wrong), 3), round(right / (right + missed), 3)
+
+    assert precision_and_recall("") == (0.134, 0.969)
+    assert precision_and_recall(", label => 'name'") == (0.979, 0.962)

@@ -3,6 +3,8 @@
 import csv
 import itertools
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import psycopg
@@ -121,6 +123,29 @@ def test_a_threshold_from_one_join(db, device, misleading):
         reference.check_threshold(*run(db, "face_threshold", "g", None, target), target)
         searched_all = last_search(db).rows_scanned >= 2048 * 2048
         assert searched_all == (misleading and target == 0.1)
+
+
+def test_memory_does_not_grow_with_matches_or_partitions(cluster, db, device):
+    """Three million matches would take hundreds of megabytes."""
+    random = np.random.default_rng(3)
+    store(db, "p", random.normal(size=(4096, 8)), np.arange(4096))
+    db.execute("CREATE TABLE g (LIKE p) PARTITION BY HASH (person)")
+    for i in range(64):
+        db.execute(f"CREATE TABLE g{i} PARTITION OF g FOR VALUES WITH (MODULUS 64, REMAINDER {i})")
+    db.execute("INSERT INTO g SELECT * FROM p WHERE person < 1500")
+    with cluster.connect(db.info.dbname) as fresh:
+        status = Path(f"/proc/{fresh.info.backend_pid}/status")
+
+        def peak_mb():
+            return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1024
+
+        use_device(fresh, device)
+        fresh.execute("SET max_parallel_workers_per_gather = 0")
+        run(fresh, "face_evaluate", "g", "p", [0.0])
+        before = peak_mb()
+        ((_, precision, recall, *_),) = run(fresh, "face_evaluate", "g", "p", [3.9])
+        assert recall == 1 and 1500 / precision > 3e6
+        assert peak_mb() - before < 40
 
 
 def test_a_filter_is_the_same_as_leaving_rows_out(db, device):

@@ -3,6 +3,7 @@
 import numpy as np
 import psycopg
 import pytest
+from harness.cluster import Cluster
 from searching import last_search, load, use_device
 
 JOBS = {
@@ -17,6 +18,13 @@ JOBS = {
     "face_threshold('t', NULL, 'person', 0.01)": ["listing", "verifier"],
     "face_threshold('t', NULL, 'person', 0.6)": ["listing", "nearest"],
 }
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """With slots to spare, since a worker that has left frees its own a little later."""
+    with Cluster({"max_worker_processes": 32, "max_parallel_workers": 32}) as server:
+        yield server
 
 
 def make(db, partitioned=False):
@@ -50,7 +58,6 @@ def run(db, job, workers):
     return rows, last_search(db).path, lines
 
 
-@pytest.mark.alone
 @pytest.mark.parametrize("partitioned", [False, True])
 def test_workers_change_no_result(db, device, partitioned):
     make(db, partitioned)
@@ -64,7 +71,8 @@ def test_workers_change_no_result(db, device, partitioned):
                 assert rows and not lines, job
                 *shared, lines = run(db, job, 2)
                 assert shared == [rows, path], job
-                assert {f"facevec_{step}_job has 2 of 2 workers" for step in steps} <= set(lines)
+                for step in steps:
+                    assert f"facevec_{step}_job has 2 of 2 workers" in lines, job
                 assert all(line.endswith(" workers") for line in lines), job
 
 
@@ -87,7 +95,6 @@ def test_where_workers_cannot_go(db):
         assert (rows, lines) == (expected, [])
 
 
-@pytest.mark.alone
 def test_workers_keep_the_snapshot_and_pass_on_errors(cluster, db):
     make(db)
     job = "face_cluster('t', 0.3)"
