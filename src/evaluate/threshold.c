@@ -164,9 +164,9 @@ forget_scores(const Evaluation *evaluation, Scores *scores)
 static void
 score_pairs_within(Evaluation *evaluation, Scores *scores, double bound)
 {
-	Join *join = join_begin(&(JoinRequest){.a = {&evaluation->gallery->spec, NO_GROUPS},
-	                                       .metric = evaluation->metric,
-	                                       .max_distance = bound});
+	FaceJoin *join = join_begin(&(JoinRequest){.a = {&evaluation->gallery->spec, NO_GROUPS},
+	                                           .metric = evaluation->metric,
+	                                           .max_distance = bound});
 	RowNumbers numbers = {0};
 
 	for (uint32 i = 0; i < evaluation->count; i++)

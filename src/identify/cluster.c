@@ -56,7 +56,7 @@ typedef struct Clustering
 
 /* Until number_faces(), the rows are numbered by arrival. */
 static void
-read_rows(Clustering *clustering, Join *join)
+read_rows(Clustering *clustering, FaceJoin *join)
 {
 	for (const ListedRow *row; (row = join_next_row(join)); clustering->count++)
 	{
@@ -206,7 +206,7 @@ SQL_FUNCTION(face_cluster)
 	sorter_declare(clustering.waiting, INT4OID);
 
 	OuterProgress outer = progress_begin(ACTIVITY_CLUSTER, RelationGetRelid(target->spec.relation));
-	Join *join = join_begin(&request);
+	FaceJoin *join = join_begin(&request);
 
 	read_rows(&clustering, join);
 	number_faces(&clustering);

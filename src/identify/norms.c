@@ -17,15 +17,15 @@
 #define FEWEST_IN_GROUP 10
 #define SMALLEST_RATIO 1.1
 
-typedef struct Moments
+typedef struct NormMoments
 {
 	double count;
 	double sum;
 	double squares;
-} Moments;
+} NormMoments;
 
 static void
-add_logarithm(Moments *moments, double norm, double weight)
+add_logarithm(NormMoments *moments, double norm, double weight)
 {
 	double value = log(norm);
 
@@ -35,21 +35,21 @@ add_logarithm(Moments *moments, double norm, double weight)
 }
 
 static double
-mean(Moments moments)
+mean(NormMoments moments)
 {
 	return moments.sum / moments.count;
 }
 
 static double
-deviation(Moments moments)
+deviation(NormMoments moments)
 {
 	return sqrt(fmax(0, moments.squares / moments.count - mean(moments) * mean(moments)));
 }
 
 static void
-name_groups(NormGroups *groups, Moments a, Moments b)
+name_groups(NormGroups *groups, NormMoments a, NormMoments b)
 {
-	Moments minority = a.count <= b.count ? a : b, majority = a.count <= b.count ? b : a;
+	NormMoments minority = a.count <= b.count ? a : b, majority = a.count <= b.count ? b : a;
 
 	groups->minority = (size_t) minority.count;
 	groups->minority_norm = exp(mean(minority));
@@ -60,7 +60,7 @@ name_groups(NormGroups *groups, Moments a, Moments b)
 static bool
 split_at_unit(NormGroups *groups, const double *norms, size_t count)
 {
-	Moments unit = {0}, far = {0};
+	NormMoments unit = {0}, far = {0};
 	double near = 0;
 
 	for (size_t i = 0; i < count; i++)
@@ -85,7 +85,7 @@ split_at_unit(NormGroups *groups, const double *norms, size_t count)
 static void
 split_at_gap(NormGroups *groups, double *norms, size_t count)
 {
-	Moments low = {0}, high = {0};
+	NormMoments low = {0}, high = {0};
 	double best = SEPARATION;
 
 	sort_doubles(norms, count);

@@ -44,7 +44,7 @@ sort_pairs(const JoinRequest *request, Target *first, Target *second)
 	sorter_declare_outputs(sorter, &second->spec, 0, second->key_count);
 	sorter_declare(sorter, FLOAT8OID);
 
-	Join *join = join_begin(request);
+	FaceJoin *join = join_begin(request);
 
 	for (const Pair *pair; (pair = join_next(join));)
 	{

@@ -39,7 +39,7 @@ searches_a(const Members *a, const Members *b)
 }
 
 void
-cross_join_start(Join *join)
+cross_join_start(FaceJoin *join)
 {
 	const JoinRequest *request = &join->request;
 

@@ -6,17 +6,17 @@
 #include "join/join_state.h"
 #include "join/progress.h"
 
-Join *
+FaceJoin *
 join_begin(const JoinRequest *request)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "facevec join", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Join *join = palloc(sizeof *join);
+	FaceJoin *join = palloc(sizeof *join);
 	bool is_self_join = !request->b.spec;
 
 	Assert(is_self_join || (request->a.within == NO_GROUPS) == (request->b.within == NO_GROUPS));
-	*join = (Join){
+	*join = (FaceJoin){
 		.request = *request,
 		.context = context,
 		.a = members_create(request->a, request->metric, is_self_join),
@@ -35,14 +35,14 @@ join_begin(const JoinRequest *request)
 }
 
 const ListedRow *
-join_next_row(Join *join)
+join_next_row(FaceJoin *join)
 {
 	Assert(!join->crew);
 	return members_next(join->a);
 }
 
 static void
-read_pair(Join *join, char **next)
+read_pair(FaceJoin *join, char **next)
 {
 	const JoinRequest *request = &join->request;
 
@@ -57,7 +57,7 @@ read_pair(Join *join, char **next)
 
 /* Only a self-join of listed rows keeps to the groups by itself. */
 static bool
-is_within_group(Join *join)
+is_within_group(FaceJoin *join)
 {
 	JoinSide a = join->request.a, b = join->request.b;
 
@@ -72,7 +72,7 @@ is_within_group(Join *join)
 }
 
 static void
-stop(Join *join)
+stop(FaceJoin *join)
 {
 	if (join->crew)
 		crew_end(join->crew);
@@ -82,7 +82,7 @@ stop(Join *join)
 }
 
 const Pair *
-join_next(Join *join)
+join_next(FaceJoin *join)
 {
 	MemoryContext caller = MemoryContextSwitchTo(join->context);
 	bool found = false;
@@ -109,7 +109,7 @@ join_next(Join *join)
 }
 
 void
-join_end(Join *join)
+join_end(FaceJoin *join)
 {
 	if (!join->is_done)
 		stop(join);

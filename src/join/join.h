@@ -1,7 +1,7 @@
 /*
  * Every pair of rows within a distance, each once and in no particular order. See README.
  *
- *     Join *join = join_begin(&request);
+ *     FaceJoin *join = join_begin(&request);
  *     while ((row = join_next_row(join)))       optional
  *         ...
  *     while ((pair = join_next(join)))          may be in parallel mode, so write nothing
@@ -38,18 +38,18 @@ typedef struct Pair
 	double distance;
 } Pair;
 
-typedef struct Join Join;
+typedef struct FaceJoin FaceJoin;
 
 /* Memory comes from the context that is current now. */
-extern Join *join_begin(const JoinRequest *request);
+extern FaceJoin *join_begin(const JoinRequest *request);
 
 /* Every row of `a`, with or without a distance. Read all or none, before any pair. */
-extern const ListedRow *join_next_row(Join *join);
+extern const ListedRow *join_next_row(FaceJoin *join);
 
 /* Valid until the next call. NULL at the end. */
-extern const Pair *join_next(Join *join);
+extern const Pair *join_next(FaceJoin *join);
 
 /* Publishes the figures of facevec_last_search() and frees the join. */
-extern void join_end(Join *join);
+extern void join_end(FaceJoin *join);
 
 #endif

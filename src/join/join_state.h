@@ -6,7 +6,7 @@
 #include "join/labels.h"
 #include "join/members.h"
 
-struct Join
+struct FaceJoin
 {
 	JoinRequest request;
 	MemoryContext context;
@@ -28,8 +28,8 @@ struct Join
 };
 
 /* These set `crew`. */
-extern void self_join_start(Join *join);
-extern void cross_join_start(Join *join);
+extern void self_join_start(FaceJoin *join);
+extern void cross_join_start(FaceJoin *join);
 
 extern void self_join_end(struct SelfJoin *self);
 

@@ -40,7 +40,7 @@
 
 typedef struct SelfJoin
 {
-	Join *join;
+	FaceJoin *join;
 	ScanSpec *spec;
 	int workers;
 	bool engine_failed;
@@ -359,7 +359,7 @@ choose_own_cache(SelfJoin *self)
 }
 
 void
-self_join_start(Join *join)
+self_join_start(FaceJoin *join)
 {
 	SelfJoin *self = palloc(sizeof *self);
 	Members *members = join->a;

@@ -4,12 +4,12 @@
 #include "heap/rows.h"
 #include "join/verifier.h"
 
-/* Fits any second-level cache. */
-#define TILE_BYTES (128 << 10)
+/* Fits a usual second-level cache. A smaller tile fetches out-of-line values too often. */
+#define TILE_BYTES (512 << 10)
 /* Fetching a row then costs little beside its comparisons, even with hashes. */
 #define MOST_TILE_ROWS 256
 
-typedef struct Tile
+typedef struct RowTile
 {
 	const ScanSpec *spec;
 	const VerifierHead *head;
@@ -17,7 +17,7 @@ typedef struct Tile
 	char *values;
 	StringInfoData rows; /* as row_write() makes them */
 	int row_starts[MOST_TILE_ROWS + 1];
-} Tile;
+} RowTile;
 
 uint32
 tile_rows(Shape shape)
@@ -26,7 +26,7 @@ tile_rows(Shape shape)
 }
 
 static void
-meet_tile(const Tile *tile, const Row *row, StringInfo result)
+meet_tile(const RowTile *tile, const Row *row, StringInfo result)
 {
 	Metric metric = tile->head->metric;
 	double limit = tile->head->max_distance;
@@ -53,7 +53,7 @@ meet_tile(const Tile *tile, const Row *row, StringInfo result)
 }
 
 static void
-enter_tile(Tile *tile, const Row *row)
+enter_tile(RowTile *tile, const Row *row)
 {
 	size_t length = value_bytes(tile->spec->shape);
 
@@ -70,7 +70,7 @@ verify_rows(Task *task, StringInfo result)
 	const VerifierHead *head = (const VerifierHead *) task->input;
 	const uint64 *serials = (const uint64 *) (head + 1);
 	const uint8 *role = (const uint8 *) (serials + head->count);
-	Tile tile = {task->store->spec, head, .values = palloc(TILE_BYTES)};
+	RowTile tile = {task->store->spec, head, .values = palloc(TILE_BYTES)};
 	RowCursor *cursor = store_open(task->store, serials, head->count);
 
 	initStringInfo(&tile.rows);
