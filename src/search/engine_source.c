@@ -3,6 +3,9 @@
 
 #include "search/source.h"
 
+/* So many are fetched in about a millisecond, which is not worth a change of plan. */
+#define FEW_CANDIDATES 1024
+
 static uint64
 pages_refreshed(const Route *route)
 {
@@ -26,6 +29,17 @@ copy_answers(Route *route, Reply reply)
 	return answers;
 }
 
+/* A caller with another way to its rows would rather take it than fetch many at random. */
+static uint64
+most_candidates(const Route *route, Question question)
+{
+	const ScanSpec *spec = route->spec;
+
+	if (spec->patience <= 0 || !spec->predicate || question.want != WANT_ALL)
+		return route->budget;
+	return Min(route->budget, Max(FEW_CANDIDATES, 3 * spec->patience) * question.count);
+}
+
 static Answers *
 propose(Route *route, Question question)
 {
@@ -35,7 +49,7 @@ propose(Route *route, Question question)
 	                                  .metric = question.metric,
 	                                  .probe_count = question.count,
 	                                  .cache_count = route->heap_count,
-	                                  .most_candidates = route->budget},
+	                                  .most_candidates = most_candidates(route, question)},
 	                         .probes = question.probes};
 
 	if (spec->predicate)

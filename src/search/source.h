@@ -6,7 +6,7 @@
 #include "mirror/mirror.h"
 #include "search/report.h"
 
-/* One round. The fields mean what they do in SearchRequest. */
+/* One round. The fields mean what they do in SearchHead. */
 typedef struct Question
 {
 	Metric metric;

@@ -24,6 +24,8 @@ def checked_search(db: psycopg.Connection[Any], name: str, k: int = 10) -> str:
     search = "SELECT id, distance FROM face_topk(%s, %s::facevec, %s, 'cosine', col => 'embedding')"
     found = db.execute(search, [name, probe, k]).fetchall()
     (path,) = db.execute("SELECT path FROM facevec_last_search()").fetchall()[0]
-    scan = f"SELECT id, (embedding <=> %s::facevec) + 0 FROM {name} ORDER BY 2, 1 LIMIT %s"
+    # OFFSET 0 hides the order from the planner, so that the reference is no face scan.
+    rows = f"SELECT id, embedding <=> %s::facevec FROM {name} OFFSET 0"
+    scan = f"SELECT * FROM ({rows}) s ORDER BY 2, 1 LIMIT %s"
     assert found and found == db.execute(scan, [probe, k]).fetchall()
     return str(path)

@@ -53,10 +53,10 @@ def load(db: Connection, table: str, vectors: Any, first_id: int = 1) -> None:
 
 
 def scan_query(table: str, metric: str, where: str = "true") -> str:
-    """Takes probe and k. Adding 0 keeps the planner from using an index for the order."""
+    """Takes probe and k. OFFSET 0 keeps the planner from using a face scan."""
     distance = DISTANCES[metric].format("e::facevec", "%(probe)s::facevec")
     return (
-        f"SELECT id, distance FROM (SELECT id, {distance} + 0 AS distance FROM {table}"
+        f"SELECT id, distance FROM (SELECT id, {distance} AS distance FROM {table}"
         f" WHERE {where} OFFSET 0) s WHERE distance IS NOT NULL ORDER BY distance, id LIMIT %(k)s"
     )
 
