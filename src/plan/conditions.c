@@ -5,14 +5,17 @@
 #include "postgres.h"
 
 #include "access/nbtree.h"
+#include "catalog/pg_enum.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/array.h"
+#include "utils/catcache.h"
 #include "utils/date.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
@@ -31,6 +34,7 @@ typedef enum TestKind
 	TEST_INVARIANT, /* `value`, which is a boolean */
 	TEST_STEP,      /* `step` */
 	TEST_COMPARE,   /* the column with `value` */
+	TEST_LABELS,    /* an enum column with `value`, by order */
 	TEST_ARRAY,     /* the column with each element of `value` */
 	TEST_SUBQUERY,  /* the column with each row of `value` */
 } TestKind;
@@ -47,7 +51,7 @@ struct Test
 	ExprState *state;
 	TagKind column_kind;
 	TagKind value_kind;
-	Oid comparison; /* between a date and a time, whose tags are in different units */
+	Oid comparison; /* for TEST_LABELS, and between a date and a time, whose units differ */
 };
 
 typedef struct Compiler
@@ -149,6 +153,14 @@ compile_comparison(Test test, Oid operator, Oid collation, Expr *left, Oid type,
 			return NULL;
 		test.comparison = get_opfamily_proc(family, column_type, type, BTORDER_PROC);
 		test.is_exact = test.comparison != F_TIMESTAMP_CMP_TIMESTAMPTZ;
+	}
+
+	if (test.column_kind == TAG_ENUM && test.kind == TEST_COMPARE && test.strategy != 0 &&
+	    test.strategy != BTEqualStrategyNumber && test.strategy != NOT_EQUAL_STRATEGY)
+	{
+		test.kind = TEST_LABELS;
+		test.comparison = get_opcode(operator);
+		return with_tag(test, column, compiler);
 	}
 
 	/* Unequal values may share a hash, and leaving those out would lose a row. */
@@ -390,6 +402,28 @@ add_comparison(const Test *test, Datum value, TagCondition *tags)
 	return PASSES_SOME;
 }
 
+/* It lists the labels that fail, so that one which is being added just now passes. */
+static Outcome
+add_labels(const Test *test, Datum value, TagCondition *tags)
+{
+	Oid type = getBaseType(exprType((Node *) test->value));
+	CatCList *labels = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(type));
+	size_t first = condition_member_count(tags);
+	FmgrInfo compare;
+
+	fmgr_info(test->comparison, &compare);
+	for (int i = 0; i < labels->n_members; i++)
+	{
+		Datum label = ObjectIdGetDatum(((Form_pg_enum) GETSTRUCT(&labels->members[i]->tuple))->oid);
+
+		if (!DatumGetBool(FunctionCall2(&compare, label, value)))
+			condition_add_member(tags, tag_of(TAG_ENUM, label));
+	}
+	ReleaseSysCacheList(labels);
+	condition_end_members(tags, STEP_NOT_IN, (int) test->step.tag, first);
+	return PASSES_SOME;
+}
+
 static Outcome
 add_array(const Test *test, ArrayType *array, TagCondition *tags)
 {
@@ -488,7 +522,8 @@ evaluate(Test *test, PlanState *node, TagCondition *tags)
 	MemoryContext caller = MemoryContextSwitchTo(node->ps_ExprContext->ecxt_per_tuple_memory);
 	Outcome outcome = test->kind == TEST_ARRAY
 	                      ? add_array(test, DatumGetArrayTypeP(value.value), tags)
-	                      : add_comparison(test, value.value, tags);
+	                  : test->kind == TEST_LABELS ? add_labels(test, value.value, tags)
+	                                              : add_comparison(test, value.value, tags);
 
 	MemoryContextSwitchTo(caller);
 	return outcome;

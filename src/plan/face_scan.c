@@ -3,9 +3,14 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
+#include "access/relation.h"
 #include "access/table.h"
+#include "catalog/pg_type.h"
 #include "commands/explain.h"
 #include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
 #include "utils/float.h"
 #include "utils/memutils.h"
 #include "utils/ruleutils.h"
@@ -39,6 +44,13 @@ row_key(FaceScan *scan, TupleTableSlot *row)
 
 	expressions->ecxt_scantuple = row;
 	key.value = ExecEvalExprSwitchContext(scan->key_value, expressions, &key.isnull);
+	if (!key.isnull && exprType((Node *) scan->key->expr) != FLOAT8OID)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(expressions->ecxt_per_tuple_memory);
+
+		key.value = Float8GetDatum(as_double(key.value, scan->key->expr));
+		MemoryContextSwitchTo(caller);
+	}
 	return key;
 }
 
@@ -122,10 +134,13 @@ take_way(FaceScan *scan, Way way)
 {
 	scan->way = way;
 	if (way == WAY_NEAREST)
+	{
+		scan->searches++;
 		nearest_start(scan);
+	}
 	else if (way == WAY_ORDINARY)
 	{
-		/* Rows in no order come from one round, so none has left before this. */
+		/* Nothing would tell which rows in no order have left. */
 		Assert(scan->options.is_ordered || scan->returned == 0);
 		scan->ordinary_runs++;
 		nearest_stop(scan);
@@ -198,6 +213,29 @@ rescan(CustomScanState *node)
 	scan->has_last_key = false;
 }
 
+/* Nothing reads the indexes, but one that shows no scans would be dropped as unused. */
+static void
+count_index_scans(const FaceScan *scan)
+{
+	const CustomScan *plan = (const CustomScan *) scan->node.ss.ps.plan;
+	ListCell *cell;
+
+	foreach(cell, scan->searches > 0 ? list_nth(plan->custom_private, SCAN_INDEXES) : NIL)
+	{
+		/* It may have been dropped since the plan was made, and a REINDEX is not waited for. */
+		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+			continue;
+
+		Relation index = try_relation_open(lfirst_oid(cell), NoLock);
+
+		for (uint64 i = 0; index && i < scan->searches; i++)
+			pgstat_count_index_scan(index);
+		if (index)
+			relation_close(index, NoLock);
+		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
+	}
+}
+
 static void
 end(CustomScanState *node)
 {
@@ -205,6 +243,7 @@ end(CustomScanState *node)
 
 	nearest_stop(scan);
 	ordinary_stop(scan);
+	count_index_scans(scan);
 	if (scan->nearest.search)
 		search_end(scan->nearest.search);
 	for (int i = 0; i < scan->spec.heap_count; i++)

@@ -117,6 +117,7 @@ typedef struct FaceScan
 	Nearest nearest;
 	Ordinary ordinary;
 
+	uint64 searches;
 	uint64 ordinary_runs;
 } FaceScan;
 

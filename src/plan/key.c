@@ -12,6 +12,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -186,6 +187,7 @@ match_distance(DistanceKey *key, const KnownFunction *function, List *arguments,
 		key->probe = list_nth(arguments, 1 - side);
 		if (!column || !is_row_invariant((Node *) key->probe, relid))
 			continue;
+		key->column = column;
 		key->attnum = column->varattno;
 		key->metric = function->metric;
 		key->is_rounded = strcmp(function->library, PGVECTOR) == 0;
@@ -220,10 +222,58 @@ scale_by(DistanceKey *key, Expr *factor, bool divides)
 	return isnormal(key->scale);
 }
 
+/* The decimal places that a call keeps, or NAN if they are not known while planning. */
+static double
+places_kept(Oid function, List *arguments)
+{
+	if (list_length(arguments) == 1)
+		return 0;
+
+	const Const *given = lsecond(arguments);
+
+	if (!IsA(given, Const) || given->constisnull)
+		return NAN;
+	if (function != F_NUMERIC_NUMERIC_INT4)
+		return DatumGetInt32(given->constvalue);
+
+	/* The scale of a numeric type, which is signed, is in the low 11 bits of its modifier. */
+	return (((DatumGetInt32(given->constvalue) - VARHDRSZ) & 0x7ff) ^ 0x400) - 0x400;
+}
+
+/* Casts and roundings never reverse an order. Returns false for any other function. */
+static bool
+peel_rounding(DistanceKey *key, Oid function, List *arguments)
+{
+	switch (function)
+	{
+		case F_FLOAT4_FLOAT8:
+			key->epsilon = FLT_EPSILON;
+			key->slack += fabs(key->scale) * FLT_MIN;
+			return true;
+		case F_NUMERIC_FLOAT8:
+			key->epsilon = Max(key->epsilon, pow(10, 1 - DBL_DIG));
+			return true;
+		case F_FLOAT8_FLOAT4:
+		case F_FLOAT8_NUMERIC:
+			return true;
+		case F_ROUND_FLOAT8:
+		case F_ROUND_NUMERIC:
+		case F_ROUND_NUMERIC_INT4:
+		case F_NUMERIC_NUMERIC_INT4:
+			/* Two rows that round alike can be a whole unit of the last place apart. */
+			key->slack += fabs(key->scale) * pow(10, -places_kept(function, arguments));
+			return isfinite(key->slack);
+		default:
+			return false;
+	}
+}
+
 /* Takes the outermost operation into the key, and returns its other operand; else NULL. */
 static Expr *
 peel_operation(DistanceKey *key, Oid function, List *arguments, Index relid)
 {
+	if (peel_rounding(key, function, arguments))
+		return linitial(arguments);
 	if (function == F_FLOAT8UM)
 	{
 		key->scale = -key->scale;
@@ -249,7 +299,7 @@ peel_operation(DistanceKey *key, Oid function, List *arguments, Index relid)
 DistanceKey *
 match_key(Expr *expr, Index relid)
 {
-	DistanceKey key = {.expr = expr, .scale = 1};
+	DistanceKey key = {.expr = expr, .scale = 1, .epsilon = DBL_EPSILON};
 
 	for (; expr; key.operations++)
 	{
@@ -277,6 +327,10 @@ comparison_sense(Oid function)
 		case F_FLOAT84LE:
 		case F_FLOAT48LT:
 		case F_FLOAT48LE:
+		case F_FLOAT4LT:
+		case F_FLOAT4LE:
+		case F_NUMERIC_LT:
+		case F_NUMERIC_LE:
 			return -1;
 		case F_FLOAT8GT:
 		case F_FLOAT8GE:
@@ -284,6 +338,10 @@ comparison_sense(Oid function)
 		case F_FLOAT84GE:
 		case F_FLOAT48GT:
 		case F_FLOAT48GE:
+		case F_FLOAT4GT:
+		case F_FLOAT4GE:
+		case F_NUMERIC_GT:
+		case F_NUMERIC_GE:
 			return 1;
 		default:
 			return 0;
@@ -306,6 +364,16 @@ match_threshold(Expr *condition, Index relid, Expr **limit)
 			return key;
 	}
 	return NULL;
+}
+
+double
+as_double(Datum value, const Expr *expr)
+{
+	Oid type = getBaseType(exprType((const Node *) expr));
+
+	if (type == NUMERICOID)
+		value = DirectFunctionCall1(numeric_float8_no_overflow, value);
+	return type == FLOAT4OID ? DatumGetFloat4(value) : DatumGetFloat8(value);
 }
 
 bool
@@ -341,8 +409,10 @@ key_reach(const DistanceKey *key, double value, int dims, double norms)
 		return Max(distance, -DBL_MAX);
 
 	/* An operation errs by half an epsilon of its result, and undoing it by as much. */
-	distance += 4 * key->operations * (DBL_EPSILON * (fabs(value) + key->magnitude) + DBL_MIN) /
-	            fabs(key->scale);
+	double largest = fabs(value) + key->magnitude + key->slack;
+
+	distance +=
+		(key->slack + 4 * key->operations * (key->epsilon * largest + DBL_MIN)) / fabs(key->scale);
 	if (!key->is_rounded)
 		return distance;
 

@@ -23,6 +23,7 @@ typedef struct KeyTerm
 typedef struct DistanceKey
 {
 	Expr *expr;
+	Var *column;
 	AttrNumber attnum;
 	Expr *probe;
 	Metric metric;
@@ -31,6 +32,8 @@ typedef struct DistanceKey
 	double scale;
 	List *terms;
 	int operations; /* that may each round the value; with none it is the distance */
+	double epsilon; /* the largest relative error of one */
+	double slack;   /* what those that keep so many decimal places can change it by */
 
 	/* Set by key_evaluate_terms(). */
 	double offset;
@@ -59,6 +62,9 @@ extern bool is_row_invariant(Node *expr, Index relid);
 
 /* A column of the relation, under casts that change no bits; else NULL. */
 extern Var *plain_column(Expr *expr, Index relid);
+
+/* The value of a key or its limit. No two values of one key become equal. */
+extern double as_double(Datum value, const Expr *expr);
 
 /* Returns false if a term is NULL or not finite, so that the key does not follow the distance. */
 extern bool key_evaluate_terms(DistanceKey *key, PlanState *node);

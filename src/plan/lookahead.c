@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
+#include "jit/jit.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/memutils.h"
@@ -53,6 +54,8 @@ begin(CustomScanState *node, EState *estate, int flags)
 	Lookahead *ahead = (Lookahead *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 
+	/* The join's cost is the engine's time, which compiling the plan would only add to. */
+	estate->es_jit_flags = PGJIT_NONE;
 	node->custom_ps = list_make1(ExecInitNode(linitial(plan->custom_plans), estate, flags));
 	ahead->probe = ExecInitExpr(linitial(plan->custom_exprs), &node->ss.ps);
 	ahead->metric = lsecond_int(plan->custom_private);

@@ -67,9 +67,11 @@ find_feed(Path *path, Feed *feed)
 	}
 	if (!first_input(path) || !find_feed(first_input(path), feed))
 		return false;
-	if (IsA(path, SubqueryScanPath))
-		feed->probe = parameters_to_columns(feed->probe, path->parent->subplan_params);
-	return true;
+	if (!IsA(path, SubqueryScanPath))
+		return true;
+	feed->probe = parameters_to_columns(feed->probe, path->parent->subplan_params);
+	/* A condition on the outer row alone may keep the subquery from a probe that is an error. */
+	return IsA(feed->probe, Var) || !path->parent->subroot->hasPseudoConstantQuals;
 }
 
 static bool

@@ -17,6 +17,8 @@
 
 /* The largest cosine distance, which is where a zero vector's similarity puts it. */
 #define OPPOSITE 2
+/* Under a condition, a first round has up to this many times the rows that should be enough. */
+#define ROUND_MARGIN 4
 
 typedef struct Waiting
 {
@@ -111,8 +113,6 @@ void
 nearest_prepare(FaceScan *scan)
 {
 	scan->predicate.passes = passes;
-	scan->predicate.selectivity = scan->options.selectivity;
-	scan->spec.patience = scan->options.patience;
 	scan->maps = palloc0(scan->spec.heap_count * sizeof(TupleConversionMap *));
 	scan->has_map = palloc0(scan->spec.heap_count * sizeof(bool));
 	scan->nearest.waiting = (pairingheap){earlier_first, scan};
@@ -185,6 +185,24 @@ current_batch(FaceScan *scan)
 	return batch->is_refused ? NULL : batch;
 }
 
+/*
+ * A threshold is likely to leave few rows, however many are asked for. So its first round is kept
+ * too small for the search to give way before it has asked.
+ */
+static uint64
+first_rows(FaceScan *scan)
+{
+	uint64 needed = scan->request.rows_needed;
+	double fetches = (double) needed / scan->options.selectivity;
+	double affordable = scan->options.patience / 2;
+
+	scan->predicate.selectivity = scan->options.selectivity;
+	if (!scan->request.has_threshold || needed == WANT_ALL || fetches * ROUND_MARGIN < affordable)
+		return needed;
+	scan->predicate.selectivity = 1;
+	return (uint64) Min(fetches, affordable);
+}
+
 static void
 start_search(FaceScan *scan, ProbeBatch *batch)
 {
@@ -196,7 +214,7 @@ start_search(FaceScan *scan, ProbeBatch *batch)
 	{
 		search_start(nearest->search,
 		             batch ? batch->values + place * value_bytes(batch->shape) : request->probe,
-		             batch ? batch->count - place : 1, request->rows_needed, request->max_distance);
+		             batch ? batch->count - place : 1, first_rows(scan), request->max_distance);
 		nearest->batch_serial = batch ? batch->serial : 0;
 		nearest->batch_place = place - 1;
 	}
@@ -213,6 +231,7 @@ nearest_start(FaceScan *scan)
 	nearest->reading = nearest->plain_kinds;
 	nearest->was_abandoned |= scan->spec.abandoned;
 	scan->spec.abandoned = false;
+	scan->spec.patience = scan->options.patience;
 	scan->spec.predicate = scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded
 	                           ? &scan->predicate
 	                           : NULL;
@@ -360,6 +379,9 @@ nearest_next(FaceScan *scan, NullableDatum *key)
 
 	Waiting *first = (Waiting *) pairingheap_remove_first(&scan->nearest.waiting);
 
+	/* The ordinary plan could not tell which rows in no order have left, so it is too late now. */
+	if (!scan->options.is_ordered)
+		scan->spec.patience = 0;
 	*key = first->key;
 	(void) fetch_row(scan, first->serial);
 	pfree(first);

@@ -33,6 +33,8 @@ prepare_sort(FaceScan *scan)
 	ordinary->sorted = ExecInitExtraTupleSlot(estate, columns, &TTSOpsMinimalTuple);
 	ordinary->key_input = ExecStoreAllNullTuple(
 		ExecInitExtraTupleSlot(estate, RelationGetDescr(scan->spec.relation), &TTSOpsVirtual));
+	/* The ordinary plan adds the column at the end if the scan does not return it. */
+	ordinary->face_column = (AttrNumber) (given->natts + 1);
 	foreach(cell, scan->node.ss.ps.plan->targetlist)
 	{
 		const Var *column = (const Var *) lfirst_node(TargetEntry, cell)->expr;
@@ -40,8 +42,7 @@ prepare_sort(FaceScan *scan)
 		if (IsA(column, Var) && column->varattno == scan->spec.attnum)
 			ordinary->face_column = lfirst_node(TargetEntry, cell)->resno;
 	}
-	if (!ordinary->face_column)
-		elog(ERROR, "an ordered face scan does not return its column");
+	Assert(ordinary->face_column <= ExecGetResultType(ordinary->plan)->natts);
 }
 
 void

@@ -9,6 +9,7 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/paramassign.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/tlist.h"
 
 #include "compat.h"
 #include "plan/conditions.h"
@@ -32,11 +33,21 @@
  */
 #define PATIENCE_SHARE 0.35
 #define FETCH_COST 2
+/* A first round asks for up to this many, of which few are fetched. */
+#define LEAST_PATIENCE 200
+
+/*
+ * The server's costs leave out the reading of a value that is stored out of line, which takes about
+ * this many microseconds, and one more for so many bytes.
+ */
+#define TOAST_MICROSECONDS 2
+#define TOAST_BYTES_A_MICROSECOND 2000
+/* To make up for that, a round is made cheaper, but no cheaper than this share of a scan. */
+#define LEAST_ROUND_SHARE (0.5 / USUAL_MATCHES)
 
 /* Guesses: the dimensions of a column that declares none, and the rows of an unknown limit. */
 #define USUAL_DIMS 256
 #define USUAL_ROWS 100
-#define USUAL_MATCHES 10
 
 /* A condition that keeps this share of the rows costs less after the fetch than a broken batch. */
 #define MILD_SELECTIVITY 0.25
@@ -157,16 +168,85 @@ study_relation(FacePath *face, ParamPathInfo *parameters)
 	return is_possible;
 }
 
+/* Not so where the server must sort or group all of its rows. */
+static bool
+may_end_early(const FacePath *face)
+{
+	const PlannerInfo *root = face->scanned.root;
+
+	return face->goal.order ||
+	       (!root->query_pathkeys && !root->parse->hasAggs && !face->goal.outer);
+}
+
 /* NULL if the scan cannot evaluate it, or if it says nothing of how many rows the scan returns. */
 static Node *
 usable_limit(const FacePath *face, Node *limit)
 {
 	const Query *query = face->scanned.root->parse;
 
-	if (!query->limitCount || !face->goal.order || query->hasAggs || query->groupClause ||
+	if (!query->limitCount || !may_end_early(face) || query->hasAggs || query->groupClause ||
 	    query->groupingSets || query->hasWindowFuncs)
 		return NULL;
 	return is_row_invariant(limit, face->scanned.rel->relid) ? limit : NULL;
+}
+
+/* What the ordinary plan spends on values that are stored out of line, beyond its cost. */
+static Cost
+toast_cost(const FacePath *face)
+{
+	const Scanned *scanned = &face->scanned;
+	double bytes = (double) value_bytes(face->shape);
+
+	if (scanned->pages * BLCKSZ >= scanned->tuples * bytes)
+		return 0;
+	return scanned->tuples * face->engine_share * face->options.selectivity *
+	       (TOAST_MICROSECONDS + bytes / TOAST_BYTES_A_MICROSECOND) * MICROSECOND_COST *
+	       cpu_operator_cost;
+}
+
+static bool
+expects_engine(const FacePath *face)
+{
+	return engine_is_allowed() && face->scanned.is_cacheable;
+}
+
+static Cost
+round_cost(const FacePath *face, const Path *ordinary)
+{
+	Cost scan = ordinary->total_cost, round = scan;
+
+	if (expects_engine(face))
+		round = engine_round_cost(face->scanned.tuples, face->shape) * MICROSECOND_COST *
+		        cpu_operator_cost * (face->options.batch_param == NO_BATCH ? 1 : BATCH_SHARE);
+	if (face->engine_share < 1)
+		round += CONDITION_COST * cpu_operator_cost;
+	return Min(round, Max(round * scan / (scan + toast_cost(face)), scan * LEAST_ROUND_SHARE));
+}
+
+/* Where few rows pass after all, the ordinary plan reads few values, so those count only if sure.
+ */
+static double
+patience(const FacePath *face, const Path *ordinary)
+{
+	Cost time = ordinary->total_cost + (face->options.selectivity < 1 ? 0 : toast_cost(face));
+
+	/* The server's costs share out only the work on rows among workers, not that on pages. */
+	if (IsA(ordinary, GatherPath))
+		time /= ((const GatherPath *) ordinary)->num_workers + 1;
+	return Max(LEAST_PATIENCE, PATIENCE_SHARE * time / FETCH_COST);
+}
+
+/* As ScanOptions has it. */
+static double
+rows_needed(const FacePath *face)
+{
+	double fraction = face->scanned.root->tuple_fraction;
+
+	if (!face->goal.order && face->goal.outer && needs_one_match(&face->scanned))
+		return 1;
+	if (!may_end_early(face) || fraction <= 0)
+		return 0;
+	return fraction >= 1 ? fraction : USUAL_ROWS;
 }
 
 static void
@@ -174,29 +254,45 @@ estimate(FacePath *face, Path *path, const Path *ordinary)
 {
 	const PlannerInfo *root = face->scanned.root;
 	double selectivity = face->options.selectivity;
-	Cost round = ordinary->total_cost;
 
-	path->rows = ordinary->rows;
+	path->rows = path->param_info ? ordinary->rows : face->scanned.rel->rows;
 	if (face->has_threshold)
 		path->rows = Min(path->rows, USUAL_MATCHES);
 	/* The planner takes an unknown limit for a tenth of the rows, and would compile the plan. */
 	if (face->goal.ends_at_limit ||
 	    (usable_limit(face, root->parse->limitCount) && !IsA(root->parse->limitCount, Const)))
 		path->rows = Min(path->rows, root->limit_tuples > 0 ? root->limit_tuples : USUAL_ROWS);
-	if (engine_is_allowed() && face->scanned.is_cacheable)
-		round = engine_round_cost(face->scanned.tuples, face->shape) * MICROSECOND_COST *
-		        cpu_operator_cost * (face->options.batch_param == NO_BATCH ? 1 : BATCH_SHARE);
-	if (face->engine_share < 1)
-		round += CONDITION_COST * cpu_operator_cost;
 
 	double fetched =
 		Min(path->rows / Max(selectivity, DBL_MIN), face->scanned.tuples * face->engine_share);
 
-	path->startup_cost = round;
+	path->startup_cost = round_cost(face, ordinary);
 	path->total_cost = path->startup_cost + Max(fetched, 1) * ROW_COST * cpu_operator_cost;
-	face->options.patience = Max(1, PATIENCE_SHARE * ordinary->total_cost / FETCH_COST);
-	if (face->goal.order && root->tuple_fraction > 0)
-		face->options.rows_needed = root->tuple_fraction >= 1 ? root->tuple_fraction : USUAL_ROWS;
+	face->options.patience = patience(face, ordinary);
+	face->options.rows_needed = rows_needed(face);
+}
+
+/* The path to give way to, or NULL. To be sorted, its rows need the column. */
+static Path *
+other_way(const FacePath *face)
+{
+	const Scanned *scanned = &face->scanned;
+	RelOptInfo *rel = scanned->rel;
+	Path *path = ordinary_path(scanned, face->goal.outer);
+
+	if (path && face->goal.order && !list_member(rel->reltarget->exprs, face->goal.key->column))
+	{
+		path->pathtarget = copy_pathtarget(rel->reltarget);
+		add_column_to_pathtarget(path->pathtarget, (Expr *) face->goal.key->column, 0);
+		return scanned->entry->inh ? NULL : path;
+	}
+	/* Workers pay off only where the ordinary plan is likely to be needed, and is run once. */
+	if (!path || face->options.selectivity >= 1 || face->goal.outer || scanned->root->parent_root ||
+	    rel->reloptkind != RELOPT_BASEREL)
+		return path;
+	/* The search gives way when few rows pass, whatever was estimated. */
+	return gather_if_cheaper(scanned, path,
+	                         expects_engine(face) ? Min(rel->rows, USUAL_ROWS) : rel->rows);
 }
 
 bool
@@ -207,17 +303,16 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	ParamPathInfo *parameters = get_baserel_parampathinfo(root, rel, goal.outer);
 	FacePath *face = palloc(sizeof *face);
 
-	*face = (FacePath){
-		*scanned,
-		goal,
-		{.is_ordered = goal.order != NULL,
-	     .nulls_first = goal.order && goal.order->pk_nulls_first,
-	     .is_joined = bms_membership(root->all_baserels) == BMS_MULTIPLE && !goal.ends_at_limit,
-	     .ends_at_limit = goal.ends_at_limit,
-	     .batch_param = NO_BATCH,
-	     .selectivity = 1},
-		is_read_for_another_role(scanned, goal.key->attnum),
-		.engine_share = 1};
+	*face = (FacePath){*scanned,
+	                   goal,
+	                   {.is_ordered = goal.order != NULL,
+	                    .nulls_first = goal.order && goal.order->pk_nulls_first,
+	                    .is_joined = is_joined(scanned) && !goal.ends_at_limit,
+	                    .ends_at_limit = goal.ends_at_limit,
+	                    .batch_param = NO_BATCH,
+	                    .selectivity = 1},
+	                   is_read_for_another_role(scanned, goal.key->attnum),
+	                   .engine_share = 1};
 	if (changes_by_outer_row(face, (Node *) goal.key->probe))
 		face->options.batch_param = assign_special_exec_param(root);
 	/* A join that discards hidden rows, nearest first, would count them. */
@@ -228,10 +323,7 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	      usable_limit(face, root->parse->limitOffset) != root->parse->limitOffset)))
 		return false;
 
-	/* Workers pay off only where the ordinary plan is likely to be needed, and is run once. */
-	Path *ordinary = ordinary_path(scanned, goal.outer,
-	                               face->options.selectivity < 1 && !goal.outer &&
-	                                   !root->parent_root && rel->reloptkind == RELOPT_BASEREL);
+	Path *ordinary = other_way(face);
 
 	if (!ordinary)
 		return false;
@@ -277,6 +369,18 @@ options_constant(const ScanOptions *options)
 	return makeConst(BYTEAOID, -1, InvalidOid, -1, PointerGetDatum(bytes), false, false);
 }
 
+static List *
+indexes_of_key(const FacePath *face)
+{
+	List *indexes = NIL;
+	ListCell *index, *column;
+
+	forboth(index, face->scanned.indexes, column, face->scanned.indexed)
+		if (lfirst_int(column) == face->goal.key->attnum)
+			indexes = lappend_oid(indexes, lfirst_oid(index));
+	return indexes;
+}
+
 /* The conditions are not the plan's `qual`: they are tested before a row is measured. */
 static Plan *
 make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
@@ -301,7 +405,8 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, Lis
 	plan->custom_exprs = copyObject(list_make4(face->goal.key->expr, conditions,
 	                                           usable_limit(face, root->parse->limitCount),
 	                                           usable_limit(face, root->parse->limitOffset)));
-	plan->custom_private = list_make3(options_constant(&face->options), face->scanned.heaps, uses);
+	plan->custom_private = list_make4(options_constant(&face->options), face->scanned.heaps,
+	                                  indexes_of_key(face), uses);
 	plan->methods = &face_scan_methods;
 	return &plan->scan.plan;
 }

@@ -5,6 +5,9 @@
 #include "plan/key.h"
 #include "plan/scanned.h"
 
+/* A guess at the rows within a threshold. */
+#define USUAL_MATCHES 10
+
 typedef struct ScanGoal
 {
 	DistanceKey *key;

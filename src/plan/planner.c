@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -25,7 +25,7 @@ static create_upper_paths_hook_type next_upper_hook;
 static bool
 is_wanted(const Scanned *scanned, const DistanceKey *key)
 {
-	return key && (scanned->needs_no_index || bms_is_member(key->attnum, scanned->indexed));
+	return key && (scanned->needs_no_index || list_member_int(scanned->indexed, key->attnum));
 }
 
 /* The key by which the first of these sorts near rows first, if it does. */
@@ -35,10 +35,7 @@ ordering_key(const Scanned *scanned, List *pathkeys)
 	PathKey *order = pathkeys ? linitial(pathkeys) : NULL;
 	ListCell *cell;
 
-	if (!order ||
-	    order->pk_opfamily != lookup_type_cache(FLOAT8OID, TYPECACHE_BTREE_OPFAMILY)->btree_opf)
-		return NULL;
-	foreach(cell, order->pk_eclass->ec_members)
+	foreach(cell, order ? order->pk_eclass->ec_members : NIL)
 	{
 		EquivalenceMember *member = lfirst(cell);
 		DistanceKey *key =
@@ -46,7 +43,9 @@ ordering_key(const Scanned *scanned, List *pathkeys)
 				? NULL
 				: match_key(translate_to_child(scanned, member->em_expr), scanned->rel->relid);
 
-		if (is_wanted(scanned, key) && (key->scale < 0) == pathkey_descends(order))
+		if (is_wanted(scanned, key) && (key->scale < 0) == pathkey_descends(order) &&
+		    order->pk_opfamily ==
+		        lookup_type_cache(member->em_datatype, TYPECACHE_BTREE_OPFAMILY)->btree_opf)
 			return key;
 	}
 	return NULL;
@@ -109,16 +108,18 @@ threshold_key(const Scanned *scanned, const RestrictInfo *condition)
 
 /*
  * The planner expects a third of all rows to pass any inequality, and so that a sequential scan
- * meets a match at once. A search for a stranger meets none.
+ * meets a match at once. A search for a stranger meets none. A join is not planned for a single
+ * row, since it would scan its other side again for each further one.
  */
 static void
-expect_one_match(RelOptInfo *rel)
+expect_few_matches(const Scanned *scanned)
 {
+	RelOptInfo *rel = scanned->rel;
 	ListCell *cell;
 
-	rel->rows = 1;
+	rel->rows = Min(rel->rows, is_joined(scanned) ? USUAL_MATCHES : 1);
 	foreach(cell, list_concat_copy(rel->pathlist, rel->partial_pathlist))
-		((Path *) lfirst(cell))->rows = 1;
+		((Path *) lfirst(cell))->rows = Min(((Path *) lfirst(cell))->rows, rel->rows);
 }
 
 static bool
@@ -139,8 +140,32 @@ offer_threshold(const Scanned *scanned)
 		if (!key || !add_face_path(scanned, (ScanGoal){key}))
 			continue;
 		if (root->tuple_fraction > 0)
-			expect_one_match(scanned->rel);
+			expect_few_matches(scanned);
 		return true;
+	}
+	return false;
+}
+
+/*
+ * An outer join tests its conditions on the other side alone only after the scan. They may be there
+ * to keep out a probe that would be an error.
+ */
+static bool
+probe_may_be_guarded(const Scanned *scanned, const DistanceKey *key)
+{
+	ListCell *cell;
+
+	if (IsA(key->probe, Var) && exprType((Node *) key->probe) == key->column->vartype &&
+	    exprTypmod((Node *) key->probe) == key->column->vartypmod &&
+	    (key->column->vartypmod >= 0 || key->metric == METRIC_HAMMING))
+		return false;
+	foreach(cell, scanned->rel->joininfo)
+	{
+		Relids used = lfirst_node(RestrictInfo, cell)->clause_relids;
+
+		if (!bms_overlap(used, scanned->rel->relids) &&
+		    bms_overlap(used, other_relations(scanned, key->probe)))
+			return true;
 	}
 	return false;
 }
@@ -156,6 +181,7 @@ offer_joins(const Scanned *scanned)
 		DistanceKey *key = threshold_key(scanned, condition);
 
 		if (key && join_clause_is_movable_to(condition, scanned->rel) &&
+		    !probe_may_be_guarded(scanned, key) &&
 		    add_face_path(scanned, (ScanGoal){key, .outer = bms_difference(condition->clause_relids,
 		                                                                   scanned->rel->relids)}))
 			condition->norm_selec = condition->outer_selec = 1 / Max(scanned->tuples, 1);
@@ -191,14 +217,25 @@ offer_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEn
 }
 
 static void
-finish_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
-                   RelOptInfo *output, void *extra)
+restore_partition_count(const PlannerInfo *root)
 {
 	int relid;
 
 	if (bms_get_singleton_member(root->all_baserels, &relid) &&
 	    root->simple_rel_array[relid]->nparts < -1)
 		flip_partition_count(root->simple_rel_array[relid]);
+}
+
+static void
+finish_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+                   RelOptInfo *output, void *extra)
+{
+	ListCell *cell;
+
+	restore_partition_count(root);
+	/* The ordered scans that stand in for min() and max() have no upper stages of their own. */
+	foreach(cell, root->minmax_aggs)
+		restore_partition_count(((MinMaxAggInfo *) lfirst(cell))->subroot);
 	if (next_upper_hook)
 		next_upper_hook(root, stage, input, output, extra);
 }

@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 
@@ -122,9 +121,7 @@ request_set_reach(FaceScan *scan, double longest_row)
 
 		NullableDatum limit = evaluate(scan, threshold->limit);
 		double value = limit.isnull ? copysign(INFINITY, -threshold->key->scale)
-		               : exprType((Node *) threshold->limit->expr) == FLOAT4OID
-		                   ? DatumGetFloat4(limit.value)
-		                   : DatumGetFloat8(limit.value);
+		                            : as_double(limit.value, threshold->limit->expr);
 
 		request->has_threshold = true;
 		request->is_similarity |= threshold->key->is_similarity;
@@ -164,14 +161,16 @@ has_usable_probe(FaceScan *scan, bool *null)
 	Shape shape;
 
 	request->probe = evaluate_probe(scan, scan->probe, &shape, null);
+	request->has_no_key = *null;
 	if (!request->probe || (scan->spec.dims_declared && shape.dims != scan->spec.shape.dims))
 		return false;
 	spec_set_dims(&scan->spec, shape.dims);
 
 	uint32 oddity = value_oddity(request->probe, shape, &request->probe_norm);
+	bool has_no_direction = oddity == ODD_ZERO && scan->key->metric == METRIC_COSINE;
 
-	return !(oddity == ODD_ZERO && scan->key->metric == METRIC_COSINE) &&
-	       !(oddity == ODD_EXTREME && scan->key->is_rounded);
+	request->has_no_key = has_no_direction && !scan->key->is_rounded && !scan->key->is_similarity;
+	return !has_no_direction && !(oddity == ODD_EXTREME && scan->key->is_rounded);
 }
 
 Way
@@ -188,11 +187,7 @@ request_evaluate(FaceScan *scan)
 	if (!evaluate_tests(scan->tests, node, tags))
 		return WAY_ENDED;
 	if (!has_usable_probe(scan, &null))
-	{
-		request->has_no_key = null || (request->probe && request->probe_norm == 0 &&
-		                               !scan->key->is_rounded && !scan->key->is_similarity);
 		return null && !scan->options.is_ordered ? WAY_ENDED : WAY_ORDINARY;
-	}
 	if (!key_evaluate_terms(scan->key, node) ||
 	    (scan->options.is_ordered && scan->options.is_joined && runs_for_another_role()))
 		return WAY_ORDINARY;

@@ -20,6 +20,7 @@ enum
 {
 	SCAN_OPTIONS, /* a bytea Const that holds ScanOptions */
 	SCAN_HEAPS,   /* OIDs */
+	SCAN_INDEXES, /* OIDs of those on the key's column */
 	SCAN_USES,    /* a ConditionUse for each condition */
 };
 

@@ -60,7 +60,8 @@ add_indexed_columns(Scanned *scanned, const RelOptInfo *heap)
 			attnum = link->parent_colnos[attnum - 1];
 			relid = link->parent_relid;
 		}
-		scanned->indexed = bms_add_member(scanned->indexed, attnum);
+		scanned->indexes = lappend_oid(scanned->indexes, index->indexoid);
+		scanned->indexed = lappend_int(scanned->indexed, attnum);
 	}
 }
 
@@ -136,6 +137,7 @@ describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel)
 
 		scanned->heaps = lappend_oid(scanned->heaps, RelationGetRelid(table));
 		scanned->tuples += lfirst_node(RelOptInfo, cell)->tuples;
+		scanned->pages += lfirst_node(RelOptInfo, cell)->pages;
 		scanned->is_cacheable &= is_heap && mirror_supports(table);
 		table_close(table, NoLock);
 		if (!is_heap)
@@ -168,6 +170,22 @@ has_policy(const Scanned *scanned)
 {
 	return planner_rt_fetch(named_table(scanned->root, scanned->rel->relid), scanned->root)
 	           ->securityQuals != NIL;
+}
+
+bool
+needs_one_match(const Scanned *scanned)
+{
+	ListCell *cell;
+
+	foreach(cell, scanned->root->join_info_list)
+	{
+		const SpecialJoinInfo *join = lfirst(cell);
+
+		if ((join->jointype == JOIN_SEMI || join->jointype == JOIN_ANTI) &&
+		    bms_equal(join->syn_righthand, scanned->rel->relids))
+			return true;
+	}
+	return false;
 }
 
 static Node *
@@ -226,7 +244,7 @@ copy_path(const Path *path)
 }
 
 Path *
-ordinary_path(const Scanned *scanned, Relids outer, bool may_gather)
+ordinary_path(const Scanned *scanned, Relids outer)
 {
 	PlannerInfo *root = scanned->root;
 	RelOptInfo *rel = scanned->rel;
@@ -244,12 +262,20 @@ ordinary_path(const Scanned *scanned, Relids outer, bool may_gather)
 		if (is_cheaper(path, best))
 			best = copy_path(path);
 	}
-	if (!best || !may_gather || !rel->partial_pathlist ||
-	    ordinary_path_size(linitial(rel->partial_pathlist)) == 0)
-		return best;
+	return best;
+}
 
-	Path *gather = (Path *) create_gather_path(
-		root, rel, copy_path(linitial(rel->partial_pathlist)), rel->reltarget, NULL, NULL);
+Path *
+gather_if_cheaper(const Scanned *scanned, Path *serial, double rows)
+{
+	RelOptInfo *rel = scanned->rel;
 
-	return compare_path_costs(gather, best, TOTAL_COST) < 0 ? gather : best;
+	if (!rel->partial_pathlist || ordinary_path_size(linitial(rel->partial_pathlist)) == 0)
+		return serial;
+
+	Path *gather =
+		(Path *) create_gather_path(scanned->root, rel, copy_path(linitial(rel->partial_pathlist)),
+	                                rel->reltarget, NULL, &rows);
+
+	return compare_path_costs(gather, serial, TOTAL_COST) < 0 ? gather : serial;
 }

@@ -1,6 +1,7 @@
 """Draws queries for near faces, in every spelling and shape, over a table that keeps changing."""
 
 import random
+import re
 from typing import NamedTuple
 
 from searching import Connection
@@ -8,6 +9,24 @@ from searching import Connection
 DIMS = 4
 COLUMNS = """id int, tenant smallint, owner uuid, kind text, code char(4), mood mood, ok boolean,
              day date, seen timestamp, stamped timestamptz, meta jsonb, e {}"""
+
+
+# By where the probe comes from.
+CONSTANT_SHAPES = [
+    "within",
+    "some",
+    "joined",
+    "nested",
+    "union",
+    "grouped",
+    "nullable",
+    "rescanned",
+]
+JOINED_SHAPES = ["lateral", "pairs", "exists", "from", "scalar"]
+# A probe, a limit, or a number that something is compared with.
+VALUE = re.compile(
+    r"'\{[^']*'(?=::real)|(?:(?<=LIMIT )|(?<=OFFSET )|(?<=[<>=] ))-?\d[\d.]*(?![\w:.])"
+)
 
 
 class Query(NamedTuple):
@@ -155,6 +174,15 @@ def key(rng: random.Random, probe: str, column: str) -> tuple[str, bool, float]:
             (f"(-{text})", not falls, -near),
             (f"({text} * -2 + (SELECT 1e15::float8))", not falls, 1e15 - 2 * near),
             (f"({text} / 3 - 0.1)", falls, near / 3 - 0.1),
+            rng.choice(
+                [
+                    (f"{text}::real", falls, near),
+                    (f"(1 - {text})::numeric", not falls, 1 - near),
+                    (f"round((1 - {text})::numeric, {rng.randint(-1, 3)})", not falls, 1 - near),
+                    (f"(round({text} * 10) / 10)", falls, near),
+                    (f"(2 - {text}::numeric(60, 1)::float8)", not falls, 2 - near),
+                ]
+            ),
         ]
     )
 
@@ -173,8 +201,8 @@ def draw(rng: random.Random, column: str) -> Query:
     probe_type = "facevec" if column.endswith("[]") else column.split("(")[0]
     constant = rng.choice([vector(rng)] * 12 + ["'{0,0,0,0}'"]) + f"::real[]::{probe_type}"
     constant = rng.choice([constant] * 5 + [f"(SELECT {constant})", f"(SELECT NULL::{probe_type})"])
-    shape = rng.choice(["order"] * 4 + ["within", "joined", "lateral", "pairs", "exists", "from"])
-    probe = f"p.e::{probe_type}" if shape in ("lateral", "pairs", "exists", "from") else constant
+    shape = rng.choice(["order"] * 6 + CONSTANT_SHAPES + JOINED_SHAPES)
+    probe = f"p.e::{probe_type}" if shape in JOINED_SHAPES else constant
     text, falls, near = key(rng, probe, column)
     order = text + (" DESC" if falls else "") + rng.choice(["", "", " NULLS FIRST", " NULLS LAST"])
     where = condition(rng) if rng.random() < 0.6 else "true"
@@ -198,6 +226,56 @@ def draw(rng: random.Random, column: str) -> Query:
         query = f"""SELECT p.id, t.id, {text} FROM t, p WHERE p.id IN ({rng.choice(["7", "7, 9, 98"])})
                        AND {where} AND {outer} ORDER BY {order}, 1, 2 {limit}"""
         return Query(query, True, True, False)
+    nearest = f"FROM t WHERE {where} AND {maybe_within} ORDER BY {order}, t.id {limit}"
+    matches = f"FROM t WHERE {where} AND {within}"
+    others = {
+        "some": [
+            f"SELECT count(*) FROM (SELECT {matches} {limit}) s",
+            f"SELECT EXISTS (SELECT {matches})",
+            f"SELECT count(DISTINCT id) FROM (SELECT t.id {matches} LIMIT 900) s JOIN t USING (id)",
+        ],
+        "nested": [
+            f"WITH n AS MATERIALIZED (SELECT t.id {nearest}) SELECT * FROM n, n again",
+            f"SELECT p.id FROM p WHERE p.id NOT IN (SELECT t.id {nearest})",
+            f"(SELECT t.id {nearest}) EXCEPT (SELECT t.id {matches})",
+        ],
+        "union": [
+            f"""SELECT * FROM (SELECT t.id, {text} AS k FROM t UNION ALL SELECT -t.id, {text} FROM t) u
+                 ORDER BY {order.replace(text, "k")}, id {limit}""",
+            f"""SELECT t.id FROM (SELECT id, e FROM t UNION ALL SELECT -id, e FROM p) t
+                 WHERE {maybe_within} ORDER BY {order}, t.id {limit}""",
+        ],
+        "grouped": [
+            f"SELECT DISTINCT ON (t.tenant) t.id {matches} ORDER BY t.tenant, {order}, t.id",
+            f"SELECT t.kind, count(*), min({text}) {matches} GROUP BY ROLLUP (t.kind)",
+            f"SELECT {text}, count(*) FROM t WHERE {where} GROUP BY 1 ORDER BY {order} {limit}",
+            f"SELECT DISTINCT {text} FROM t WHERE {where} ORDER BY {order} {limit}",
+            f"SELECT t.id, rank() OVER (ORDER BY {order}), count(*) OVER () {nearest}",
+            f"SELECT t.id, rank() OVER (ORDER BY {order}), generate_series(1, t.id % 2) {nearest}",
+            f"SELECT {'max' if falls else 'min'}({text}) FROM t WHERE {where}",
+        ],
+        "nullable": [
+            f"""SELECT p.id, n.id, n.k FROM p FULL JOIN (SELECT t.id, coalesce({text}, 7) AS k {matches}) n
+                    ON n.id = p.id""",
+            f"SELECT p.id, t.id FROM p LEFT JOIN t ON t.id = p.id + 1 ORDER BY {order}, 1, 2 {limit}",
+            f"""SELECT t.id, p.id FROM t LEFT JOIN p ON p.id = t.id AND {within}
+                 ORDER BY {order}, 1, 2 {limit}""",
+        ],
+        "rescanned": [
+            f"""SELECT p.id, ARRAY(SELECT t.id FROM t WHERE {maybe_within} AND (t.id < 0 OR t.tenant IN (
+                    SELECT tenant FROM teams WHERE side = p.id % 2)) ORDER BY {order}, t.id {limit}) FROM p""",
+            f"""SELECT p.id, n.id FROM p, LATERAL (SELECT t.id FROM t WHERE t.tenant = p.tenant
+                    AND {where} ORDER BY {order}, t.id {limit}) n""",
+        ],
+        "scalar": [
+            f"SELECT p.id, (SELECT t.id FROM t WHERE {where} AND {outer} ORDER BY {order}, t.id LIMIT 1) FROM p",
+            f"SELECT p.id, (SELECT count(*) {matches} AND {outer}) FROM p",
+            f"SELECT p.id, s.* FROM p, teams, LATERAL (SELECT count(*) {matches}) s WHERE side = 1",
+            f"SELECT p.id, t.id FROM teams LEFT JOIN p USING (tenant) LEFT JOIN t ON {within} AND side = 1",
+        ],
+    }
+    if shape in others:
+        return Query(rng.choice(others[shape]), False, False, False)
     query = {
         "within": f"SELECT t FROM t WHERE {where} AND {within}",
         "lateral": f"""SELECT p.id, n.* FROM p LEFT JOIN LATERAL (
@@ -209,3 +287,18 @@ def draw(rng: random.Random, column: str) -> Query:
                       EXISTS (SELECT FROM t WHERE {within} AND {where} AND {outer})""",
     }[shape]
     return Query(query, False, False, is_plain and (shape == "within" or outer == "true"))
+
+
+def with_parameters(text: str) -> tuple[str, str]:
+    """The query with parameters for its values, and the arguments of EXECUTE."""
+    values: list[str] = []
+
+    def parameter(match: re.Match[str]) -> str:
+        # An expression must be the same in ORDER BY as in the select list.
+        if not (match[0].startswith("'") and match[0] in values):
+            values.append(match[0])
+            return f"${len(values)}"
+        return f"${values.index(match[0]) + 1}"
+
+    text = VALUE.sub(parameter, text)
+    return text, f"({', '.join(values)})" if values else ""
