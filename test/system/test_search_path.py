@@ -16,6 +16,9 @@ SET_UP = """
     UPDATE app.faces SET hash = ext.face_phash(photo);
     CREATE INDEX ON app.faces USING facevec (embedding);
     CREATE TABLE app.enrolled (site int DEFAULT 1, embedding ext.facevec(3, l2));
+    CREATE TABLE app.ruled (LIKE app.enrolled);
+    CREATE RULE idle AS ON INSERT TO app.ruled DO ALSO NOTHING;
+    CREATE VIEW app.apart AS VALUES (1, 2);
     CREATE VIEW app.viewed AS SELECT id, person, owner, embedding, reals::real[] FROM app.faces;
 """
 
@@ -86,6 +89,8 @@ CALLS = [
     "SELECT * FROM ext.face_topk('app.faces', 'ffff0000ffff0000'::ext.facehash, col => 'hash')",
     f"SELECT id FROM app.faces ORDER BY embedding OPERATOR(ext.<->) {VECTOR} LIMIT 3",
     f"SELECT * FROM ext.face_enroll(ROW(NULL, {VECTOR})::app.enrolled, -1)",
+    """SELECT * FROM ext.face_enroll_json(NULL::app.ruled, '{"embedding": [1,0,3]}', -1)""",
+    "SELECT * FROM ext.face_cluster('app.faces', 2, col => 'embedding', apart => 'app.apart')",
     "SELECT (SELECT pid FROM ext.facevec_progress)",
     "SELECT ext.avg(embedding), ext.sum(embedding), ext.variance(embedding) FROM app.faces",
     f"""SELECT ext.face_score(v, v), ext.face_similarity(v, v), ext.face_dims(v), ext.face_norm(v),
