@@ -181,6 +181,8 @@ def run_phase(
         "facevec.device": device,
         "statement_timeout": f"{HANG_SECONDS}s",
         "deadlock_timeout": "100ms",
+        # Replay and a reader can wait for each other, and only this limit parts them.
+        "max_standby_archive_delay": "500ms",
         "max_connections": clients + 20,
         "jit": "off",
         "plan_cache_mode": "force_generic_plan",
