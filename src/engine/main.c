@@ -26,8 +26,6 @@ fit_address_space(ServiceSettings *settings, int resource)
 	settings->cpu_memory_limit = MIN((rlim_t) settings->cpu_memory_limit, limit.rlim_cur / 4 * 3);
 	settings->cpu_threads =
 		MIN((rlim_t) settings->cpu_threads, limit.rlim_cur / BYTES_PER_THREAD + 1);
-	/* Each further arena would reserve 64 MB. */
-	mallopt(M_ARENA_MAX, 1);
 }
 
 int
@@ -36,6 +34,8 @@ main(int argc, char **argv)
 	ServiceSettings settings = service_start(argc, argv);
 	sigset_t endings;
 
+	/* Each further arena would reserve 64 MB, and malloc_trim() would not shrink it. */
+	mallopt(M_ARENA_MAX, 1);
 	fit_address_space(&settings, RLIMIT_AS);
 	fit_address_space(&settings, RLIMIT_DATA);
 

@@ -83,6 +83,7 @@ def test_the_memory_limit_fits_the_address_space():
 
 def test_working_memory_stays_within_the_limit_and_is_given_back():
     settings = {"facevec.device": "cpu", "facevec.cpu_memory_limit": "16MB"}
+    settings["facevec.cpu_threads"] = "16"
     with Cluster(settings) as server, connect(server) as db:
         create_gallery(db, "faces", 4000, 8)
         checked_search(db, "faces")
@@ -93,7 +94,8 @@ def test_working_memory_stays_within_the_limit_and_is_given_back():
         assert db.execute(f"SELECT count(*) FROM {batch}").fetchone() == (2_000_000,)
         # The peak includes the reply, in the buffer that is shared with the backend.
         assert kilobytes(engine, "VmHWM") - before < 32 * 1024
-        wait_until(lambda: kilobytes(engine, "RssAnon") - before < 2 * 1024)
+        # What stays is the threads' stacks.
+        wait_until(lambda: kilobytes(engine, "RssAnon") - before < 4 * 1024)
 
 
 def test_the_least_recently_used_cache_goes_first(device):
