@@ -200,8 +200,7 @@ write_statement(const ScanSpec *spec, const Ordering *ordering)
 	                 quote_identifier(RelationGetRelationName(relation)));
 	for (int i = 0; filter && i < filter->count; i++)
 		append_condition(&statement, &filter->conditions[i]);
-	/* It may be tested before a view's conditions or the filter, on rows that must not be measured.
-	 */
+	/* It may be tested before a view's conditions, on rows that must not be measured. */
 	if (ordering && ordering->max_distance != INFINITY && spec->dims_declared &&
 	    relation->rd_rel->relkind != RELKIND_VIEW)
 		appendStringInfo(
@@ -302,8 +301,10 @@ plan_statement(const Statement *statement, KeptPlan *kept)
 	if (is_plan_of(kept, statement))
 		return kept->plan;
 
-	SPIPlanPtr plan = SPI_prepare_cursor(statement->text.data, statement->count, statement->types,
-	                                     CURSOR_OPT_PARALLEL_OK);
+	/* A probe's value changes no plan, but a filter's or a threshold's may. */
+	int options = CURSOR_OPT_PARALLEL_OK | (statement->count == 1 ? CURSOR_OPT_GENERIC_PLAN : 0);
+	SPIPlanPtr plan =
+		SPI_prepare_cursor(statement->text.data, statement->count, statement->types, options);
 
 	if (kept->users > 0)
 		return plan;
