@@ -71,7 +71,7 @@ typedef struct Ordinary
 	bool is_sorted;
 	uint64 bound; /* of the sort; 0 for none */
 	uint64 sorted_count;
-	bool is_cut; /* the bound has left rows out, which tie with or follow `cut_key` */
+	bool is_cut; /* the bound may have left rows out, which tie with or follow `cut_key` */
 	NullableDatum cut_key;
 	bool has_floor; /* the rows up to `floor` have been returned */
 	NullableDatum floor;

@@ -247,6 +247,7 @@ peel_rounding(DistanceKey *key, Oid function, List *arguments)
 	switch (function)
 	{
 		case F_FLOAT4_FLOAT8:
+			key->may_overflow = true;
 			key->epsilon = FLT_EPSILON;
 			key->slack += fabs(key->scale) * FLT_MIN;
 			return true;
@@ -260,6 +261,7 @@ peel_rounding(DistanceKey *key, Oid function, List *arguments)
 		case F_ROUND_NUMERIC:
 		case F_ROUND_NUMERIC_INT4:
 		case F_NUMERIC_NUMERIC_INT4:
+			key->may_overflow |= function == F_NUMERIC_NUMERIC_INT4;
 			/* Two rows that round alike can be a whole unit of the last place apart. */
 			key->slack += fabs(key->scale) * pow(10, -places_kept(function, arguments));
 			return isfinite(key->slack);

@@ -31,9 +31,10 @@ typedef struct DistanceKey
 	bool is_similarity; /* a zero vector has -1 */
 	double scale;
 	List *terms;
-	int operations; /* that may each round the value; with none it is the distance */
-	double epsilon; /* the largest relative error of one */
-	double slack;   /* what those that keep so many decimal places can change it by */
+	int operations;    /* that may each round the value; with none it is the distance */
+	double epsilon;    /* the largest relative error of one */
+	bool may_overflow; /* it is cast to a type that may not hold a far row's value */
+	double slack;      /* what those that keep so many decimal places can change it by */
 
 	/* Set by key_evaluate_terms(). */
 	double offset;

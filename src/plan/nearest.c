@@ -14,11 +14,15 @@
 #include "heap/rows.h"
 #include "plan/face_scan.h"
 #include "plan/values.h"
+#include "search/route.h"
 
 /* The largest cosine distance, which is where a zero vector's similarity puts it. */
 #define OPPOSITE 2
 /* Under a condition, a first round has up to this many times the rows that should be enough. */
 #define ROUND_MARGIN 4
+/* It mostly ends at the first page, and notices a threshold that a fifth of all rows pass. */
+#define SAMPLED_PAGES 3
+#define SAMPLED_ROWS 8
 
 typedef struct Waiting
 {
@@ -186,21 +190,22 @@ current_batch(FaceScan *scan)
 }
 
 /*
- * A threshold is likely to leave few rows, however many are asked for. So its first round is kept
- * too small for the search to give way before it has asked.
+ * A threshold is likely to leave few rows, and a condition may keep far more than was estimated. So
+ * the first round is kept too small for the search to give way before it has asked.
  */
 static uint64
 first_rows(FaceScan *scan)
 {
 	uint64 needed = scan->request.rows_needed;
 	double fetches = (double) needed / scan->options.selectivity;
-	double affordable = scan->options.patience / 2;
+	double affordable = scan->spec.patience / 2;
 
 	scan->predicate.selectivity = scan->options.selectivity;
-	if (!scan->request.has_threshold || needed == WANT_ALL || fetches * ROUND_MARGIN < affordable)
+	if (needed == WANT_ALL || fetches * ROUND_MARGIN < affordable ||
+	    (!scan->request.has_threshold && (double) needed > affordable))
 		return needed;
 	scan->predicate.selectivity = 1;
-	return (uint64) Min(fetches, affordable);
+	return (uint64) Min(fetches * (scan->options.selectivity < 1 ? ROUND_MARGIN : 1), affordable);
 }
 
 static void
@@ -222,6 +227,47 @@ start_search(FaceScan *scan, ProbeBatch *batch)
 		(void) search_next_probe(nearest->search);
 }
 
+/* Whether one of the first rows on the page passes. */
+static bool
+sample_passes(FaceScan *scan, int heap, BlockNumber block)
+{
+	RowId roots[SAMPLED_ROWS];
+
+	for (int i = 0; i < SAMPLED_ROWS; i++)
+		roots[i] = row_id(block, FirstOffsetNumber + i);
+
+	RowCursor *rows = rows_open_roots(&scan->spec, heap, roots, SAMPLED_ROWS);
+	bool passes = rows_next(rows) != NULL;
+
+	rows_close(rows);
+	return passes;
+}
+
+/*
+ * Where matches are everywhere, the ordinary plan finds a few at once and all of them sooner. One
+ * person's faces may fill a page, so pages far apart must agree. In a join, the first probe's
+ * answer decides whether the others are worth a look.
+ */
+static bool
+matches_abound(FaceScan *scan)
+{
+	const ScanSpec *spec = &scan->spec;
+
+	if (scan->options.is_ordered || !spec->dims_declared || engine_is_forced() ||
+	    (scan->options.is_joined && runs_for_another_role()) ||
+	    (scan->searches > 1 && scan->ordinary_runs == 0))
+		return false;
+	for (int i = 0; i < SAMPLED_PAGES; i++)
+	{
+		int heap = i * spec->heap_count / SAMPLED_PAGES;
+		BlockNumber stride = spec->heaps[heap].blocks / SAMPLED_PAGES;
+
+		if (stride == 0 || !sample_passes(scan, heap, i * stride))
+			return false;
+	}
+	return true;
+}
+
 void
 nearest_start(FaceScan *scan)
 {
@@ -231,10 +277,13 @@ nearest_start(FaceScan *scan)
 	nearest->reading = nearest->plain_kinds;
 	nearest->was_abandoned |= scan->spec.abandoned;
 	scan->spec.abandoned = false;
-	scan->spec.patience = scan->options.patience;
+	scan->spec.patience = engine_is_forced() ? INFINITY : scan->options.patience;
 	scan->spec.predicate = scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded
 	                           ? &scan->predicate
 	                           : NULL;
+	scan->spec.abandoned = matches_abound(scan);
+	if (scan->spec.abandoned)
+		return;
 	start_search(scan, current_batch(scan));
 	if (!scan->key->is_rounded || scan->key->metric != METRIC_IP || scan->spec.abandoned)
 		return;

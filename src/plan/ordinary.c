@@ -179,7 +179,8 @@ fill_sort(FaceScan *scan)
 	}
 	tuplesort_performsort(ordinary->sort);
 	ordinary->is_sorted = true;
-	ordinary->is_cut = ordinary->bound > 0 && ordinary->sorted_count > ordinary->bound;
+	/* A sort that is just full may not be read to its end either. */
+	ordinary->is_cut = ordinary->bound > 0 && ordinary->sorted_count >= ordinary->bound;
 	if (ordinary->is_cut)
 	{
 		(void) tuplesort_skiptuples(ordinary->sort, (int64) ordinary->bound - 1, true);

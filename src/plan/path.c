@@ -323,6 +323,10 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	      usable_limit(face, root->parse->limitOffset) != root->parse->limitOffset)))
 		return false;
 
+	/* The server sorts all rows within a threshold better, since it need not carry their faces. */
+	if (goal.order && !goal.outer && face->has_threshold && rows_needed(face) == 0)
+		return false;
+
 	Path *ordinary = other_way(face);
 
 	if (!ordinary)

@@ -84,7 +84,8 @@ offer_ordered(const Scanned *scanned)
 	PlannerInfo *root = scanned->root;
 	ScanGoal goal = {ordering_key(scanned, root->query_pathkeys)};
 
-	if (!goal.key)
+	/* The scan would raise the error even for a row that the join discards. */
+	if (!goal.key || (goal.key->may_overflow && is_joined(scanned)))
 		return false;
 	goal.order = linitial(root->query_pathkeys);
 	if (!bms_is_empty(other_relations(scanned, goal.key->expr)))

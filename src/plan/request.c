@@ -1,6 +1,7 @@
 /* Evaluates what a face scan is asked for: its probe, limit, threshold and conditions. */
 #include "postgres.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "executor/executor.h"
@@ -11,11 +12,11 @@
 #include "plan/face_scan.h"
 #include "plan/values.h"
 
-/* A join may discard any share of the rows, and spare candidates cost the engine next to nothing.
+/*
+ * A join may discard any share of the rows, and a key with few decimal places has long ties. Other
+ * scans read a row or two past the limit, which the search's own spare candidates cover.
  */
-#define JOIN_SURPLUS 8
-/* One row past the limit shows that a tie has ended, and rounding may need a few more. */
-#define SPARE_ROWS 4
+#define SURPLUS 8
 /* The rows of one model are about as long as its probes. */
 #define USUAL_LENGTH_RATIO 4
 
@@ -148,9 +149,9 @@ evaluate_limit(FaceScan *scan)
 	}
 	else if (scan->limit)
 		rows = 0;
-	if (scan->options.is_joined)
-		rows *= JOIN_SURPLUS;
-	request->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) rows + SPARE_ROWS : WANT_ALL;
+	if (scan->options.is_joined || scan->key->slack > FLT_EPSILON)
+		rows *= SURPLUS;
+	request->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
 }
 
 /* Whatever is odd about the probe, the ordinary plan gives it the operator's own meaning. */

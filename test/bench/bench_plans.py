@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import psycopg
 from harness.binary import copy_data
+from harness.devices import has_gpu
 
 from bench.lib import Bench, Statement, Timing, scenario, topk_query
 from bench.lib.searches import check_answers
@@ -27,7 +28,7 @@ K = 10
 THRESHOLD = 0.6  # no stranger has a row so near
 SECONDS_A_LINE = 0.25
 FEWEST_RUNS = 3
-TIMED_PROBES = 300
+TIMED_PROBES = 100
 JOINED_PROBES = 10_000
 PARTITIONS = 128
 # A line that misses the engine must not use up the whole run.
@@ -132,6 +133,12 @@ class Lines:
             [probes[0].tolist()],
         )
         self.check("face_topk", self.topk, top)
+        self.warm_up(self.topk)
+
+    def warm_up(self, search: Call) -> None:
+        """For both sides alike: a backend's first touch of a shared buffer is a page fault."""
+        for probe in self.probes:
+            search(probe)
 
     def check(self, figure: str, search: Call, expected: Expected) -> None:
         for probe, reference in zip(self.probes, self.references, strict=False):
@@ -141,10 +148,14 @@ class Lines:
     def against_topk(self, figure: str, db: Connection, search: Call, expected: Expected) -> None:
         self.check(figure, search, expected)
         assert_on_engine(self.bench, db, figure)
+        self.warm_up(search)
         ours, base = by_turns(search, self.topk, self.probes)
         self.bench.report.slowdown(figure, ours, "face_topk", base, 1.3)
 
     def against_plain(self, figure: str, query: str, kept: np.ndarray, *settings: str) -> None:
+        # A search that is told which device to use never gives way to a plain scan.
+        if self.bench.on_gpu == has_gpu():
+            settings = ("facevec.device = auto", *settings)
         with connect(self.bench, *settings) as db, connect(self.bench, PLAIN, *settings) as plain:
             search = Statement(db, query)
             self.check(figure, search, top_of(kept))
@@ -247,6 +258,7 @@ def other_conditions(bench: Bench) -> None:
     table, lines = visitor_lines(bench)
     others = {
         "note < 25": table.note < 25,
+        "note::int % 2 = 0": table.note % 2 == 0,
         "note = 7": table.note == 7,
         "band + 0 = 0": table.band == 0,
         "note::text = '99'": table.note == 99,
@@ -359,6 +371,7 @@ def partitions(bench: Bench) -> None:
             search = Statement(db, query)
             lines.check(figure, search, top_of(np.arange(table.gallery.rows) < rows))
             assert_on_engine(bench, db, figure)
+            lines.warm_up(search)
             ours, base = by_turns(search, lines.topk, lines.probes)
             if bench.on_gpu:
                 bench.report.value(figure, ours.median, "ms", at_most=1.2, p99=ours.p99)

@@ -25,7 +25,7 @@ CONSTANT_SHAPES = [
 JOINED_SHAPES = ["lateral", "pairs", "exists", "from", "scalar"]
 # A probe, a limit, or a number that something is compared with.
 VALUE = re.compile(
-    r"'\{[^']*'(?=::real)|(?:(?<=LIMIT )|(?<=OFFSET )|(?<=[<>=] ))-?\d[\d.]*(?![\w:.])"
+    r"'\{[^']*'(?=::real)|(?:(?<=LIMIT )|(?<=OFFSET )|(?<=[<>=] )(?<!<< ))-?\d[\d.]*(?![\w:.])"
 )
 
 
@@ -45,6 +45,12 @@ def vector(rng: random.Random) -> str:
     )
 
 
+def value_of(vector: str, column: str) -> str:
+    if column == "facehash":
+        return f"(hashtext({vector})::bigint << 52)::facehash"
+    return f"{vector}::real[]::{column}"
+
+
 def insert_rows(db: Connection, rng: random.Random, first: int, count: int, column: str) -> None:
     """Every column is NULL now and then; a few vectors are zero, tiny or huge."""
     db.execute("SELECT setseed(%s)", [rng.random()])
@@ -62,6 +68,8 @@ def insert_rows(db: Connection, rng: random.Random, first: int, count: int, colu
         f"""ARRAY(SELECT round(random() * 8 - 4) * scale FROM generate_series(1, {DIMS}))
                 ::real[]::{column}""",
     ]
+    if column == "facehash":
+        values[-1] = "((random() * 4095)::bigint << 52)::facehash"
     extremes = (
         "" if column.startswith("halfvec") else "WHEN 2 THEN 1e-25 WHEN 3 THEN 1e20 WHEN 4 THEN 1e8"
     )
@@ -82,14 +90,16 @@ def create_tables(db: Connection, rng: random.Random, column: str, is_partitione
         db.execute(f"""
             CREATE TABLE t ({columns}) PARTITION BY RANGE (id);
             CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (200);
-            CREATE TABLE t2 ({reordered}); ALTER TABLE t ATTACH PARTITION t2 FOR VALUES FROM (200) TO (210);
+            CREATE TABLE t2 ({reordered});
+            ALTER TABLE t ATTACH PARTITION t2 FOR VALUES FROM (200) TO (210);
             CREATE TABLE t3 PARTITION OF t DEFAULT""")
     else:
         db.execute(f"CREATE TABLE t ({columns})")
     insert_rows(db, rng, 0, 600, column)
     db.execute("""
         CREATE INDEX ON t USING facevec (e); CREATE INDEX ON t (id);
-        CREATE TABLE p AS SELECT id, tenant, e FROM t WHERE id % 97 IN (1, 7, 30, 55) OR id < 25 AND id > 4;
+        CREATE TABLE p AS SELECT id, tenant, e FROM t
+            WHERE id % 97 IN (1, 7, 30, 55) OR id < 25 AND id > 4;
         CREATE TABLE teams AS SELECT tenant, tenant % 2 AS side FROM generate_series(0, 5) tenant;
         ANALYZE""")
 
@@ -102,7 +112,7 @@ def change_rows(db: Connection, rng: random.Random, step: int, column: str) -> N
             [
                 f"DELETE FROM t WHERE {some} AND id % 3 = 0",
                 f"UPDATE t SET tenant = (tenant + 1) % 7, ok = NOT ok WHERE {some}",
-                f"UPDATE t SET e = {vector(rng)}::real[]::{column} WHERE {some}",
+                f"UPDATE t SET e = {value_of(vector(rng), column)} WHERE {some}",
                 "VACUUM t",
             ]
         )
@@ -131,7 +141,8 @@ def condition(rng: random.Random, depth: int = 2) -> str:
             f"t.tenant {compare} (SELECT nullif({n}, 7))",
             f"t.id {compare} {rng.randrange(400)}",
             f"t.tenant {rng.choice(['IN', 'NOT IN'])} ({n}, 2, {rng.choice(['3', 'NULL'])})",
-            f"t.tenant {rng.choice(['= ANY', '<> ALL', '< ANY'])} (ARRAY(SELECT generate_series(3, {n})))",
+            f"""t.tenant {rng.choice(["= ANY", "<> ALL", "< ANY"])}
+                 (ARRAY(SELECT generate_series(3, {n})))""",
             f"(t.tenant IN (SELECT tenant FROM teams WHERE side = {n % 2}) OR t.id < 0)",
             f"t.owner {compare} md5('{n}')::uuid",
             f"t.kind {compare} {rng.choice(['$$a$$', '$$B$$::name', '$$$$::varchar'])}",
@@ -165,7 +176,11 @@ def key(rng: random.Random, probe: str, column: str) -> tuple[str, bool, float]:
             (f"inner_product({a}, {b})", True, 25),
             (f"cosine_distance({a}, {b})", False, 0.1),
         ]
+    if column == "facehash":
+        spellings = [(f"({a} <-> {b})", False, 2)]
     text, falls, near = rng.choice(spellings)
+    # pgvector has infinite distances. Whether a plan that ends early meets one is a matter of luck.
+    decimal = "numeric" if column.startswith("vector") else "numeric(60, 1)"
     return rng.choice(
         [
             (text, falls, near),
@@ -180,7 +195,7 @@ def key(rng: random.Random, probe: str, column: str) -> tuple[str, bool, float]:
                     (f"(1 - {text})::numeric", not falls, 1 - near),
                     (f"round((1 - {text})::numeric, {rng.randint(-1, 3)})", not falls, 1 - near),
                     (f"(round({text} * 10) / 10)", falls, near),
-                    (f"(2 - {text}::numeric(60, 1)::float8)", not falls, 2 - near),
+                    (f"(2 - {text}::{decimal}::float8)", not falls, 2 - near),
                 ]
             ),
         ]
@@ -199,7 +214,7 @@ def threshold(rng: random.Random, text: str, falls: bool, near: float) -> str:
 
 def draw(rng: random.Random, column: str) -> Query:
     probe_type = "facevec" if column.endswith("[]") else column.split("(")[0]
-    constant = rng.choice([vector(rng)] * 12 + ["'{0,0,0,0}'"]) + f"::real[]::{probe_type}"
+    constant = value_of(rng.choice([vector(rng)] * 12 + ["'{0,0,0,0}'"]), probe_type)
     constant = rng.choice([constant] * 5 + [f"(SELECT {constant})", f"(SELECT NULL::{probe_type})"])
     shape = rng.choice(["order"] * 6 + CONSTANT_SHAPES + JOINED_SHAPES)
     probe = f"p.e::{probe_type}" if shape in JOINED_SHAPES else constant
@@ -216,14 +231,16 @@ def draw(rng: random.Random, column: str) -> Query:
         limit = rng.choice([limit] * 5 + [""])
         ties = rng.choice(["", ", t.id"])
         columns = "t.id, t.tableoid, t.xmin" if ties or not limit else "0"
-        query = f"SELECT {columns}, {text} FROM t WHERE {where} AND {maybe_within} ORDER BY {order}{ties} {limit}"
+        query = f"""SELECT {columns}, {text} FROM t WHERE {where} AND {maybe_within}
+                     ORDER BY {order}{ties} {limit}"""
         return Query(query, True, bool(limit), is_plain and bool(limit))
     if shape == "joined":
         query = f"""SELECT t.id, {text} FROM t JOIN teams USING (tenant)
                      WHERE side = 1 AND {where} AND {maybe_within} ORDER BY {order}, t.id {limit}"""
         return Query(query, True, True, False)
     if shape == "from":
-        query = f"""SELECT p.id, t.id, {text} FROM t, p WHERE p.id IN ({rng.choice(["7", "7, 9, 98"])})
+        query = f"""SELECT p.id, t.id, {text} FROM t, p
+                     WHERE p.id IN ({rng.choice(["7", "7, 9, 98"])})
                        AND {where} AND {outer} ORDER BY {order}, 1, 2 {limit}"""
         return Query(query, True, True, False)
     nearest = f"FROM t WHERE {where} AND {maybe_within} ORDER BY {order}, t.id {limit}"
@@ -240,7 +257,8 @@ def draw(rng: random.Random, column: str) -> Query:
             f"(SELECT t.id {nearest}) EXCEPT (SELECT t.id {matches})",
         ],
         "union": [
-            f"""SELECT * FROM (SELECT t.id, {text} AS k FROM t UNION ALL SELECT -t.id, {text} FROM t) u
+            f"""SELECT * FROM (SELECT t.id, {text} AS k FROM t UNION ALL SELECT -t.id, {text}
+                 FROM t) u
                  ORDER BY {order.replace(text, "k")}, id {limit}""",
             f"""SELECT t.id FROM (SELECT id, e FROM t UNION ALL SELECT -id, e FROM p) t
                  WHERE {maybe_within} ORDER BY {order}, t.id {limit}""",
@@ -255,23 +273,29 @@ def draw(rng: random.Random, column: str) -> Query:
             f"SELECT {'max' if falls else 'min'}({text}) FROM t WHERE {where}",
         ],
         "nullable": [
-            f"""SELECT p.id, n.id, n.k FROM p FULL JOIN (SELECT t.id, coalesce({text}, 7) AS k {matches}) n
+            f"""SELECT p.id, n.id, n.k FROM p FULL JOIN (SELECT t.id, coalesce({text}, 7)
+                 AS k {matches}) n
                     ON n.id = p.id""",
-            f"SELECT p.id, t.id FROM p LEFT JOIN t ON t.id = p.id + 1 ORDER BY {order}, 1, 2 {limit}",
+            f"""SELECT p.id, t.id FROM p LEFT JOIN t ON t.id = p.id + 1
+                 ORDER BY {order}, 1, 2 {limit}""",
             f"""SELECT t.id, p.id FROM t LEFT JOIN p ON p.id = t.id AND {within}
                  ORDER BY {order}, 1, 2 {limit}""",
         ],
         "rescanned": [
-            f"""SELECT p.id, ARRAY(SELECT t.id FROM t WHERE {maybe_within} AND (t.id < 0 OR t.tenant IN (
-                    SELECT tenant FROM teams WHERE side = p.id % 2)) ORDER BY {order}, t.id {limit}) FROM p""",
+            f"""SELECT p.id, ARRAY(SELECT t.id FROM t
+                 WHERE {maybe_within} AND (t.id < 0 OR t.tenant IN (
+                    SELECT tenant FROM teams WHERE side = p.id % 2))
+                        ORDER BY {order}, t.id {limit}) FROM p""",
             f"""SELECT p.id, n.id FROM p, LATERAL (SELECT t.id FROM t WHERE t.tenant = p.tenant
                     AND {where} ORDER BY {order}, t.id {limit}) n""",
         ],
         "scalar": [
-            f"SELECT p.id, (SELECT t.id FROM t WHERE {where} AND {outer} ORDER BY {order}, t.id LIMIT 1) FROM p",
+            f"""SELECT p.id, (SELECT t.id FROM t WHERE {where} AND {outer}
+                 ORDER BY {order}, t.id LIMIT 1) FROM p""",
             f"SELECT p.id, (SELECT count(*) {matches} AND {outer}) FROM p",
             f"SELECT p.id, s.* FROM p, teams, LATERAL (SELECT count(*) {matches}) s WHERE side = 1",
-            f"SELECT p.id, t.id FROM teams LEFT JOIN p USING (tenant) LEFT JOIN t ON {within} AND side = 1",
+            f"""SELECT p.id, t.id FROM teams LEFT JOIN p USING (tenant)
+                 LEFT JOIN t ON {within} AND side = 1""",
         ],
     }
     if shape in others:

@@ -267,7 +267,8 @@ def test_rows_of_another_length_that_a_condition_excludes(faces, column):
     faces.execute(f"""
         CREATE TABLE models AS SELECT * FROM (VALUES (0, 'a'), (1, 'b')) v (owner, model);
         CREATE TABLE mixed AS
-        SELECT id, id % 2 AS owner, (CASE id % 2 WHEN 0 THEN embedding ELSE '[1,2]' END)::{column} AS embedding
+        SELECT id, id % 2 AS owner,
+               (CASE id % 2 WHEN 0 THEN embedding ELSE '[1,2]' END)::{column} AS embedding
           FROM faces;
         CREATE INDEX ON mixed USING facevec (embedding); ANALYZE""")
     joined = "mixed JOIN models USING (owner)"
@@ -283,7 +284,9 @@ def test_rows_of_another_length_that_a_condition_excludes(faces, column):
 
 
 def test_probes_of_a_join_share_passes(faces):
-    faces.execute("CREATE TABLE probes AS SELECT * FROM faces WHERE id BETWEEN 23 AND 300; ANALYZE probes")
+    faces.execute(
+        "CREATE TABLE probes AS SELECT * FROM faces WHERE id BETWEEN 23 AND 300; ANALYZE probes"
+    )
     near = "f.embedding <=> p.embedding < 0.03 AND f.id <> p.id"
     for query in [
         f"SELECT p.id, f.id FROM probes p JOIN faces f ON {near}",

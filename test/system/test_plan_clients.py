@@ -221,7 +221,8 @@ def test_langchain(db, cluster, converted):
 
 
 MATCH = """SELECT faces.id, 1 - (faces.embedding <=> query_embedding) AS similarity FROM faces
-            WHERE {} ORDER BY faces.embedding <=> query_embedding ASC LIMIT least(match_count, 200);"""
+            WHERE {}
+            ORDER BY faces.embedding <=> query_embedding ASC LIMIT least(match_count, 200);"""
 BODIES = {
     "sql": MATCH.format("faces.embedding <=> query_embedding < 1 - match_threshold"),
     "sql STABLE": MATCH.format("1 - (faces.embedding <=> query_embedding) > match_threshold"),
@@ -233,7 +234,8 @@ BODIES = {
 REMOTE_CALL = """
     SELECT found.id FROM (SELECT $1::json AS json_data) payload,
            LATERAL (SELECT * FROM json_to_record(payload.json_data)
-                        AS _ (query_embedding {}, match_threshold float8, match_count int) LIMIT 1) body,
+                        AS _ (query_embedding {}, match_threshold float8, match_count int)
+                     LIMIT 1) body,
            LATERAL match_faces(query_embedding := body.query_embedding,
                                match_threshold := body.match_threshold,
                                match_count := body.match_count) found"""
@@ -243,7 +245,8 @@ REMOTE_CALL = """
 def test_match_functions(db, cluster, column, has_policy):
     db.execute("""GRANT SELECT ON faces TO pg_monitor;
                   CREATE POLICY own ON faces USING (
-                      owner <> (SELECT current_setting('request.jwt.claims')::jsonb->>'sub')::int)""")
+                      (SELECT current_setting('request.jwt.claims')::jsonb->>'sub')::int
+                      <> owner)""")
     if has_policy:
         db.execute("ALTER TABLE faces ENABLE ROW LEVEL SECURITY")
     kept = IDS % OWNERS != 2 if has_policy else True

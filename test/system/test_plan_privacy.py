@@ -46,12 +46,14 @@ OTHER_POLICIES = ["tenant % 2 = 0", "EXISTS (SELECT FROM mine m WHERE m.tenant +
 def tenants(request, db, device):
     use_device(db, device)
     db.execute(f"""
-        CREATE TABLE t (id int, tenant int, owner text, account uuid, e facevec(2, l2)) {request.param}""")
+        CREATE TABLE t (id int, tenant int, owner text, account uuid, e facevec(2, l2))
+            {request.param}""")
     if request.param:
         db.execute("""CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (1500);
                       CREATE TABLE high PARTITION OF t DEFAULT""")
     db.execute("""
-        INSERT INTO t SELECT i, i % 2, CASE i % 2 WHEN 0 THEN 'pg_monitor' END, md5((i % 2)::text)::uuid,
+        INSERT INTO t SELECT i, i % 2, CASE i % 2 WHEN 0 THEN 'pg_monitor' END,
+                             md5((i % 2)::text)::uuid,
                              CASE i % 2 WHEN 0 THEN ARRAY[i, 0] ELSE ARRAY[i % 5, 50] END
           FROM generate_series(1, 2000) i;
         CREATE INDEX ON t USING facevec (e);

@@ -51,6 +51,7 @@ def run(db, query, settings, is_generic):
         ("facevec", False, True),
         ("facevec(4)", True, True),
         ("real[]", False, False),
+        ("facehash", True, False),
         ("vector(4)", False, False),
         ("halfvec(4)", True, False),
     ],
@@ -82,6 +83,7 @@ def test_random_queries(db, device, column, is_partitioned, has_policy):
             continue  # for a far row, which a face scan may never meet
         assert FACE_SCAN not in plan
         # On so small a table, cheap rows and dear pages stand for a large one.
+        print(query.text, settings, is_generic)  # pytest shows it if the next line raises an error
         found, plan = run(
             db,
             query,

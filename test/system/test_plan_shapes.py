@@ -31,7 +31,8 @@ def faces(request, db, device):
             INSERT INTO faces TABLE source""")
     db.execute("""
         CREATE INDEX ON faces USING facevec (embedding);
-        CREATE TABLE probes AS SELECT id, owner, embedding AS p FROM faces WHERE id BETWEEN 9 AND 40;
+        CREATE TABLE probes AS
+            SELECT id, owner, embedding AS p FROM faces WHERE id BETWEEN 9 AND 40;
         ANALYZE""")
     return db
 
@@ -81,7 +82,8 @@ def test_probes_behind_a_guard_are_not_read(faces):
             f"SELECT m.id, coalesce(f.id, -1) FROM mixed m LEFT JOIN faces f ON {near}",
             f"SELECT id FROM mixed WHERE NOT EXISTS (SELECT FROM faces WHERE {near})",
             f"""SELECT m.id, coalesce(n.id, -1) FROM mixed m LEFT JOIN LATERAL (
-                    SELECT id FROM faces WHERE fits ORDER BY embedding <=> {probe} LIMIT 2) n ON true""",
+                    SELECT id FROM faces WHERE fits
+                     ORDER BY embedding <=> {probe} LIMIT 2) n ON true""",
         ]:
             assert same_rows(faces, query)
 
@@ -98,7 +100,8 @@ def test_added_and_dropped_columns(faces):
 
 def test_inheritance_and_domains(db, device):
     db.execute(f"""SET facevec.device = {device}; SET seq_page_cost = 100;
-                   CREATE DOMAIN face AS facevec(8); CREATE DOMAIN small AS int CHECK (VALUE < 100)""")
+                   CREATE DOMAIN face AS facevec(8);
+                   CREATE DOMAIN small AS int CHECK (VALUE < 100)""")
     load_faces(db, "source", "facevec(8)")
     db.execute("""
         CREATE TABLE faces (id bigint, owner small, embedding face);
@@ -126,7 +129,7 @@ def test_writes(faces):
         f"UPDATE faces SET owner = -1, id = id + 5000 WHERE {D} < 0.2",
         f"UPDATE faces SET embedding = {PROBE}, owner = owner + 1 WHERE {D} < 0.2",
         f"DELETE FROM faces WHERE id IN (SELECT id FROM faces ORDER BY {D} LIMIT 9 FOR UPDATE)",
-        f"""INSERT INTO faces SELECT id + 5000, owner, -1 * p FROM probes
+        """INSERT INTO faces SELECT id + 5000, owner, -1 * p FROM probes
              WHERE NOT EXISTS (SELECT FROM faces f WHERE f.embedding <=> -1 * p < 0.1)""",
         f"""MERGE INTO faces f USING (SELECT * FROM probes WHERE id < 13) s ON {near}
              WHEN MATCHED THEN UPDATE SET owner = s.id
@@ -146,7 +149,8 @@ def test_writes(faces):
     [
         f"SELECT id, owner FROM faces WHERE owner < 200 ORDER BY {D} LIMIT 3 FOR UPDATE",
         f"SELECT id, owner FROM faces WHERE owner < 200 AND {D} < 0.1 FOR UPDATE",
-        f"""SELECT f.id, f.owner FROM faces f JOIN (VALUES (1, {PROBE}::facevec), (2, {PROBE})) v (n, p)
+        f"""SELECT f.id, f.owner FROM faces f
+              JOIN (VALUES (1, {PROBE}::facevec), (2, {PROBE})) v (n, p)
                 ON embedding <=> p < 0.1 AND owner < 200 FOR UPDATE OF f""",
         f"UPDATE faces SET owner = owner WHERE owner < 200 AND {D} < 0.1 RETURNING id, owner",
     ],
@@ -185,10 +189,13 @@ def test_serializable_enrolments_conflict(faces, cluster):
 
 def test_explain_in_every_format(faces):
     for query in [
-        f"SELECT id FROM faces WHERE id % 999 = 0 OR owner IN (SELECT owner FROM probes) ORDER BY {D} LIMIT 500",
-        f"SELECT id FROM faces WHERE id + 0 < 0 ORDER BY embedding <=> (SELECT {PROBE}::facevec) LIMIT 5",
+        f"""SELECT id FROM faces WHERE id % 999 = 0 OR owner IN (SELECT owner FROM probes)
+             ORDER BY {D} LIMIT 500""",
+        f"""SELECT id FROM faces WHERE id + 0 < 0
+             ORDER BY embedding <=> (SELECT {PROBE}::facevec) LIMIT 5""",
         "SELECT f.id FROM probes JOIN faces f ON embedding <=> p < 0.1",
-        "SELECT n.id FROM probes, LATERAL (SELECT id FROM faces ORDER BY embedding <-> p LIMIT 2) n",
+        """SELECT n.id FROM probes, LATERAL (SELECT id FROM faces
+            ORDER BY embedding <-> p LIMIT 2) n""",
     ]:
         for options in ["VERBOSE", "ANALYZE, VERBOSE, BUFFERS"]:
             shown = {
@@ -206,7 +213,8 @@ def test_cursors(faces):
     for query in [
         f"SELECT id FROM faces ORDER BY {D}, id LIMIT 40",
         f"SELECT id FROM faces WHERE {D} < 0.2 ORDER BY id",
-        "SELECT n.id FROM probes, LATERAL (SELECT id FROM faces ORDER BY embedding <-> p, id LIMIT 2) n",
+        """SELECT n.id FROM probes, LATERAL (SELECT id FROM faces
+            ORDER BY embedding <-> p, id LIMIT 2) n""",
     ]:
         expected = faces.execute(query).fetchall()
         with faces.transaction():
@@ -257,3 +265,53 @@ def test_rounded_keys(faces, key):
     for rest in ["ORDER BY 2 DESC NULLS LAST, id LIMIT 9", f"WHERE {key} >= 0.85 ORDER BY id"]:
         assert check_plan(faces, f"SELECT id, {key} FROM faces {rest}")
         assert last_search(faces).candidates_verified < 100
+
+
+def test_a_threshold_that_most_rows_pass_takes_the_ordinary_plan(faces):
+    faces.execute("RESET facevec.device")
+    for query in [
+        f"SELECT EXISTS (SELECT FROM faces WHERE {D} < 1.5)",
+        f"SELECT id, {D} FROM faces WHERE {D} < 1.5 ORDER BY 2",
+        "SELECT id FROM probes WHERE EXISTS (SELECT FROM faces WHERE embedding <=> p < 1.5)",
+    ]:
+        assert check_plan(faces, query)
+        assert last_search(faces).rounds == 0
+
+
+def test_compiled_plans(faces):
+    faces.execute("SET jit = on; SET jit_above_cost = 0; SET enable_sort = off")
+    faces.execute("ALTER TABLE faces ADD site int DEFAULT 4")
+    for device in ["cpu", "off"]:
+        faces.execute(f"SET facevec.device = {device}")
+        assert check_plan(
+            faces,
+            f"SELECT f, site, 1 - {D} FROM faces f WHERE owner % site > 0 ORDER BY {D} LIMIT 3",
+        )
+
+
+@pytest.mark.parametrize("k", [1, 10, 100])
+def test_a_limit_takes_one_round(faces, k):
+    for order in [D, f"{D}, id", f"1 - {D} DESC NULLS LAST, id", f"{D}::real, id"]:
+        check_plan(faces, f"SELECT id, {D} FROM faces ORDER BY {order} LIMIT {k}")
+        assert last_search(faces).rounds == 1, order
+
+
+def test_the_ordinary_plan_is_read_to_its_end_whatever_its_size(faces):
+    faces.execute("SET facevec.device = off; SET enable_sort = off")
+    for rows in range(60, 80):
+        ties = f"(embedding <=> {PROBE}) * 1e-300 + 1"
+        check_plan(
+            faces,
+            f"""SELECT id, {ties} FROM faces WHERE id - 100 BETWEEN 1 AND {rows}
+                 ORDER BY 2 FETCH FIRST ROW WITH TIES""",
+        )
+
+
+def test_a_cast_that_only_discarded_rows_overflow(faces):
+    faces.execute(f"""CREATE TABLE near AS SELECT id FROM faces WHERE {D} < 0.9;
+                      SET facevec.device = off; SET enable_sort = off; ANALYZE near""")
+    assert same_rows(
+        faces,
+        f"""SELECT id FROM faces JOIN near USING (id) WHERE owner < 99
+             ORDER BY {D}::numeric(3, 3), id LIMIT 5""",
+    )
