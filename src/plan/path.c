@@ -385,6 +385,48 @@ indexes_of_key(const FacePath *face)
 	return indexes;
 }
 
+static bool
+bounds_a_key(Node *condition, Index relid)
+{
+	Expr *limit;
+
+	if (IsA(condition, RestrictInfo))
+		condition = (Node *) ((RestrictInfo *) condition)->clause;
+	return match_threshold((Expr *) condition, relid, &limit) != NULL;
+}
+
+/*
+ * The server's own join would measure only the pairs that the other conditions leave, and those may
+ * be there to keep out rows of another length. Within one scan it orders conditions by cost.
+ */
+static List *
+thresholds_last(List *conditions, Index relid)
+{
+	List *others = NIL, *thresholds = NIL;
+	ListCell *cell;
+
+	foreach(cell, conditions)
+		if (bounds_a_key(lfirst(cell), relid))
+			thresholds = lappend(thresholds, lfirst(cell));
+		else
+			others = lappend(others, lfirst(cell));
+	return list_concat(others, thresholds);
+}
+
+static void
+measure_last(Plan *ordinary)
+{
+	ListCell *cell;
+
+	if (IsA(ordinary, Append))
+		foreach(cell, ((Append *) ordinary)->appendplans)
+			measure_last(lfirst(cell));
+	else if (IsA(ordinary, Result) && ordinary->lefttree)
+		measure_last(ordinary->lefttree);
+	else if (ordinary->qual)
+		ordinary->qual = thresholds_last(ordinary->qual, ((Scan *) ordinary)->scanrelid);
+}
+
 /* The conditions are not the plan's `qual`: they are tested before a row is measured. */
 static Plan *
 make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
@@ -395,6 +437,12 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, Lis
 	List *conditions = NIL, *uses = NIL;
 	ListCell *cell;
 
+	/* No policy moves: one that is a threshold gets no face scan. */
+	if (face->goal.outer)
+	{
+		clauses = thresholds_last(clauses, rel->relid);
+		measure_last(linitial(children));
+	}
 	foreach(cell, clauses)
 		if (!lfirst_node(RestrictInfo, cell)->pseudoconstant)
 		{

@@ -315,3 +315,24 @@ def test_a_cast_that_only_discarded_rows_overflow(faces):
         f"""SELECT id FROM faces JOIN near USING (id) WHERE owner < 99
              ORDER BY {D}::numeric(3, 3), id LIMIT 5""",
     )
+
+
+@pytest.mark.parametrize("partitioning", ["", "PARTITION BY HASH (id)"])
+def test_a_join_measures_only_rows_that_its_other_conditions_keep(db, device, partitioning):
+    load_faces(db, "source", "facevec(8)", 600)
+    db.execute(f"CREATE TABLE faces (id int, meta jsonb, embedding facevec) {partitioning}")
+    for n in range(2 if partitioning else 0):
+        db.execute(
+            f"CREATE TABLE p{n} PARTITION OF faces FOR VALUES WITH (MODULUS 2, REMAINDER {n})"
+        )
+    db.execute("""
+        INSERT INTO faces SELECT id, '{"model": "A"}', embedding FROM source;
+        INSERT INTO faces SELECT -id, '{"model": "B"}', ARRAY[id, 50] FROM source;
+        CREATE INDEX ON faces USING facevec (embedding);
+        CREATE TABLE probes AS SELECT 'a' AS model, embedding AS p FROM source WHERE id < 60;
+        ANALYZE; SET enable_material = off; SET enable_mergejoin = off""")
+    join = "SELECT id, 0 FROM probes JOIN faces ON embedding <=> p < 0.05 AND lower(meta->>'model')"
+    for setting in [device, "auto"]:
+        db.execute(f"SET facevec.device = {setting}")
+        assert check_plan(db, f"{join} <> 'b'")
+        assert same_rows(db, f"{join} = model")
