@@ -365,8 +365,8 @@ first_tag_above(const Test *test, Datum value, int floor)
 
 		if (is_infinite)
 			tag = (int64) middle;
-		if (DatumGetInt32(FunctionCall2(&compare, is_date ? Int32GetDatum(tag) : Int64GetDatum(tag),
-		                                value)) > floor)
+		/* A date's datum is its value too. */
+		if (DatumGetInt32(FunctionCall2(&compare, Int64GetDatum(tag), value)) > floor)
 			high = middle;
 		else
 			low = middle + 1;

@@ -61,21 +61,21 @@ typedef struct Nearest
 typedef struct Ordinary
 {
 	PlanState *plan;
-	bool has_run;
-	AttrNumber face_column; /* in its rows */
 	TupleTableSlot *key_input;
 	TupleTableSlot *sort_input;
 	TupleTableSlot *sorted;
+	AttrNumber face_column; /* in the plan's rows */
+	bool has_run;
 
-	Tuplesortstate *sort;
+	bool skips_bad_values;
 	bool is_sorted;
+	bool is_cut;    /* the bound may have left rows out, which tie with or follow `cut_key` */
+	bool has_floor; /* the rows up to `floor` have been returned */
+	NullableDatum cut_key;
+	NullableDatum floor;
+	Tuplesortstate *sort;
 	uint64 bound; /* of the sort; 0 for none */
 	uint64 sorted_count;
-	bool is_cut; /* the bound may have left rows out, which tie with or follow `cut_key` */
-	NullableDatum cut_key;
-	bool has_floor; /* the rows up to `floor` have been returned */
-	NullableDatum floor;
-	bool skips_bad_values;
 } Ordinary;
 
 typedef enum Way

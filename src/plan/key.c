@@ -158,7 +158,7 @@ face_column(Expr *expr, Index relid, Metric metric)
 
 	const KnownFunction *cast = known_function(called_function(expr, &arguments));
 
-	if (cast && cast->meaning == AS_CAST)
+	if (cast && cast->meaning == AS_CAST && arguments)
 		return face_column(linitial(arguments), relid, metric);
 
 	Var *var = plain_column(expr, relid);

@@ -407,7 +407,7 @@ settle_first(FaceScan *scan)
 			pfree(match);
 		}
 		else if (scan->spec.abandoned)
-			break;
+			return false;
 		else if (nearest->far_kinds && reach >= OPPOSITE)
 			open_odd_rows(scan, &nearest->far_kinds);
 		else if (!pairingheap_is_empty(&nearest->waiting))

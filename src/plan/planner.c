@@ -3,6 +3,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
+#include "optimizer/joininfo.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
@@ -171,6 +172,25 @@ probe_may_be_guarded(const Scanned *scanned, const DistanceKey *key)
 	return false;
 }
 
+/* The server would join such a relation first, and so may never measure rows of another length. */
+static bool
+rows_may_be_guarded(const Scanned *scanned, const DistanceKey *key)
+{
+	PlannerInfo *root = scanned->root;
+	Relids third = bms_difference(root->all_baserels, pull_varnos(root, (Node *) key->expr));
+
+	if (key->column->vartypmod >= 0 || key->metric == METRIC_HAMMING)
+		return false;
+	for (int relid = -1; (relid = bms_next_member(third, relid)) >= 0;)
+	{
+		RelOptInfo *other = root->simple_rel_array[relid];
+
+		if (other->baserestrictinfo && have_relevant_joinclause(root, scanned->rel, other))
+			return true;
+	}
+	return false;
+}
+
 static void
 offer_joins(const Scanned *scanned)
 {
@@ -182,7 +202,7 @@ offer_joins(const Scanned *scanned)
 		DistanceKey *key = threshold_key(scanned, condition);
 
 		if (key && join_clause_is_movable_to(condition, scanned->rel) &&
-		    !probe_may_be_guarded(scanned, key) &&
+		    !probe_may_be_guarded(scanned, key) && !rows_may_be_guarded(scanned, key) &&
 		    add_face_path(scanned, (ScanGoal){key, .outer = bms_difference(condition->clause_relids,
 		                                                                   scanned->rel->relids)}))
 			condition->norm_selec = condition->outer_selec = 1 / Max(scanned->tuples, 1);

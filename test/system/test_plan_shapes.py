@@ -336,3 +336,10 @@ def test_a_join_measures_only_rows_that_its_other_conditions_keep(db, device, pa
         db.execute(f"SET facevec.device = {setting}")
         assert check_plan(db, f"{join} <> 'b'")
         assert same_rows(db, f"{join} = model")
+    db.execute("""CREATE TABLE models AS SELECT DISTINCT meta, meta->>'model' AS name FROM faces;
+                  ANALYZE models; RESET enable_material""")
+    assert same_rows(
+        db,
+        """SELECT id FROM faces JOIN models USING (meta) JOIN probes ON embedding <=> p < 0.05
+            WHERE name = 'A'""",
+    )

@@ -1,0 +1,145 @@
+/* What a face scan and its ordinary plan cost, and when the one gives way to the other. */
+#include "postgres.h"
+
+#include <float.h>
+
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/tlist.h"
+
+#include "plan/face_path.h"
+#include "search/route.h"
+
+/* In cpu_operator_cost: a microsecond of the engine's, beside the server's own scans in memory. */
+#define MICROSECOND_COST 400
+/* Any more, and a cursor (as postgres_fdw opens on a shard) would rather sort the whole table. */
+#define ROW_COST 100
+/* A condition may have the cache loaded again, which is not worth it where a btree is as fast. */
+#define CONDITION_COST 40000
+/* Probes that share a pass over the codes take at most this share of their time alone. */
+#define BATCH_SHARE 0.125
+
+/*
+ * The scan gives way to its ordinary plan after this share of that plan's time, so that both
+ * together take under one and a half times as long. A fetch takes about two units of cost.
+ */
+#define PATIENCE_SHARE 0.35
+#define FETCH_COST 2
+/* A first round asks for up to this many, of which few are fetched. */
+#define LEAST_PATIENCE 200
+
+/*
+ * The server's costs leave out the reading of a value that is stored out of line, which takes about
+ * this many microseconds, and one more for so many bytes.
+ */
+#define TOAST_MICROSECONDS 2
+#define TOAST_BYTES_A_MICROSECOND 2000
+/* To make up for that, a round is made cheaper, but no cheaper than this share of a scan. */
+#define LEAST_ROUND_SHARE (0.5 / USUAL_MATCHES)
+
+/* A guess at the rows of an unknown limit. */
+#define USUAL_ROWS 100
+
+/* What the ordinary plan spends on values that are stored out of line, beyond its cost. */
+static Cost
+toast_cost(const FacePath *face)
+{
+	const Scanned *scanned = &face->scanned;
+	double bytes = (double) value_bytes(face->shape);
+
+	if (scanned->pages * BLCKSZ >= scanned->tuples * bytes)
+		return 0;
+	return scanned->tuples * face->engine_share * face->options.selectivity *
+	       (TOAST_MICROSECONDS + bytes / TOAST_BYTES_A_MICROSECOND) * MICROSECOND_COST *
+	       cpu_operator_cost;
+}
+
+static bool
+expects_engine(const FacePath *face)
+{
+	return engine_is_allowed() && face->scanned.is_cacheable;
+}
+
+static Cost
+round_cost(const FacePath *face, const Path *ordinary)
+{
+	Cost scan = ordinary->total_cost, round = scan;
+
+	if (expects_engine(face))
+		round = engine_round_cost(face->scanned.tuples, face->shape) * MICROSECOND_COST *
+		        cpu_operator_cost * (face->options.batch_param == NO_BATCH ? 1 : BATCH_SHARE);
+	if (face->engine_share < 1)
+		round += CONDITION_COST * cpu_operator_cost;
+	return Min(round, Max(round * scan / (scan + toast_cost(face)), scan * LEAST_ROUND_SHARE));
+}
+
+/* Where few rows pass after all, the ordinary plan reads few values, so those count only if sure.
+ */
+static double
+patience(const FacePath *face, const Path *ordinary)
+{
+	Cost time = ordinary->total_cost + (face->options.selectivity < 1 ? 0 : toast_cost(face));
+
+	/* The server's costs share out only the work on rows among workers, not that on pages. */
+	if (IsA(ordinary, GatherPath))
+		time /= ((const GatherPath *) ordinary)->num_workers + 1;
+	return Max(LEAST_PATIENCE, PATIENCE_SHARE * time / FETCH_COST);
+}
+
+double
+planned_rows_needed(const FacePath *face)
+{
+	double fraction = face->scanned.root->tuple_fraction;
+
+	if (!face->goal.order && face->goal.outer && needs_one_match(&face->scanned))
+		return 1;
+	if (!may_end_early(face) || fraction <= 0)
+		return 0;
+	return fraction >= 1 ? fraction : USUAL_ROWS;
+}
+
+void
+estimate_face_path(FacePath *face, Path *path, const Path *ordinary)
+{
+	const PlannerInfo *root = face->scanned.root;
+	double selectivity = face->options.selectivity;
+
+	path->rows = path->param_info ? ordinary->rows : face->scanned.rel->rows;
+	if (face->has_threshold)
+		path->rows = Min(path->rows, USUAL_MATCHES);
+	/* The planner takes an unknown limit for a tenth of the rows, and would compile the plan. */
+	if (face->goal.ends_at_limit ||
+	    (usable_limit(face, root->parse->limitCount) && !IsA(root->parse->limitCount, Const)))
+		path->rows = Min(path->rows, root->limit_tuples > 0 ? root->limit_tuples : USUAL_ROWS);
+
+	double fetched =
+		Min(path->rows / Max(selectivity, DBL_MIN), face->scanned.tuples * face->engine_share);
+
+	path->startup_cost = round_cost(face, ordinary);
+	path->total_cost = path->startup_cost + Max(fetched, 1) * ROW_COST * cpu_operator_cost;
+	face->options.patience = patience(face, ordinary);
+	face->options.rows_needed = planned_rows_needed(face);
+}
+
+/* To be sorted, its rows need the column. */
+Path *
+fallback_path(const FacePath *face)
+{
+	const Scanned *scanned = &face->scanned;
+	RelOptInfo *rel = scanned->rel;
+	Path *path = ordinary_path(scanned, face->goal.outer);
+
+	if (path && face->goal.order && !list_member(rel->reltarget->exprs, face->goal.key->column))
+	{
+		path->pathtarget = copy_pathtarget(rel->reltarget);
+		add_column_to_pathtarget(path->pathtarget, (Expr *) face->goal.key->column, 0);
+		return scanned->entry->inh ? NULL : path;
+	}
+	/* Workers pay off only where the ordinary plan is likely to be needed, and is run once. */
+	if (!path || face->options.selectivity >= 1 || face->goal.outer || scanned->root->parent_root ||
+	    rel->reloptkind != RELOPT_BASEREL)
+		return path;
+	/* The search gives way when few rows pass, whatever was estimated. */
+	return gather_if_cheaper(scanned, path,
+	                         expects_engine(face) ? Min(rel->rows, USUAL_ROWS) : rel->rows);
+}

@@ -1,0 +1,42 @@
+/* A face scan while it is being planned, which three files share. */
+#ifndef FACEVEC_PLAN_FACE_PATH_H
+#define FACEVEC_PLAN_FACE_PATH_H
+
+#include "plan/path.h"
+#include "plan/scan_plan.h"
+
+/* The planner never copies a path's private data, so it can hold pointers. */
+typedef struct FacePath
+{
+	Scanned scanned;
+	ScanGoal goal;
+	ScanOptions options;
+	bool hides_by_any_condition;
+	Shape shape;
+
+	/* What the conditions come to. */
+	bool has_threshold;
+	double engine_share; /* of the rows, after the conditions that the engine tests exactly */
+} FacePath;
+
+/* path.c */
+extern ConditionUse condition_use(const FacePath *face, RestrictInfo *condition);
+
+/* Not so where the server must sort or group all of its rows. */
+extern bool may_end_early(const FacePath *face);
+
+/* NULL if the scan cannot evaluate it, or if it says nothing of how many rows the scan returns. */
+extern Node *usable_limit(const FacePath *face, Node *limit);
+
+/* cost.c. The path to give way to, or NULL. */
+extern Path *fallback_path(const FacePath *face);
+
+/* As in ScanOptions. */
+extern double planned_rows_needed(const FacePath *face);
+extern void estimate_face_path(FacePath *face, Path *path, const Path *ordinary);
+
+/* scan_plan.c */
+extern Plan *make_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
+                            List *clauses, List *children);
+
+#endif
