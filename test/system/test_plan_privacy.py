@@ -14,6 +14,9 @@ QUERIES = [
     "SELECT id FROM {t} ORDER BY e <-> {p}, id LIMIT 3",
     "SELECT id FROM {t} WHERE id < 1500 ORDER BY e <-> {p}, e <#> {p} LIMIT 3",
     "SELECT min(e <-> {p}) FROM {t}",
+    "SELECT id FROM {t} ORDER BY round((e <-> {p})::numeric, 2), id LIMIT 3",
+    "SELECT id FROM (SELECT id, e FROM {t} UNION ALL SELECT id, e FROM {t}) u"
+    " ORDER BY e <-> {p} LIMIT 3",
     "SELECT id FROM {t} WHERE id % 2 = 0 ORDER BY 1 - (e <-> {p}) DESC LIMIT 3",
     "SELECT id FROM {t} JOIN mine USING (tenant) ORDER BY e <-> {p} LIMIT 3",
     "SELECT n.id FROM (VALUES ({p}::facevec), ({p})) p (e),"
@@ -26,10 +29,14 @@ QUERIES = [
 THRESHOLDS = [
     "SELECT id FROM {t} WHERE e <-> {p} < 5",
     "SELECT EXISTS (SELECT FROM {t} WHERE e <-> {p} < 5)",
+    "SELECT id FROM {t} WHERE e <-> {p} < 60 LIMIT 3",
+    "SELECT 0 FROM (VALUES ({p}::facevec), ({p})) p (q)"
+    " WHERE NOT EXISTS (SELECT FROM {t} WHERE e <-> q < 5)",
     "SELECT id FROM (VALUES ({p}::facevec), ({p})) p (q) JOIN {t} ON e <-> q < 5",
 ]
 SETTINGS = [
     "seq_page_cost = 100",
+    "seq_page_cost = 100; SET facevec.device = auto",
     "enable_seqscan = off; SET enable_sort = off",
     "enable_sort = off; SET enable_incremental_sort = off; SET enable_hashjoin = off",
 ]
@@ -60,6 +67,7 @@ def tenants(request, db, device):
         CREATE TABLE mine AS SELECT 0 tenant; GRANT SELECT ON mine TO PUBLIC; ANALYZE;
         CREATE FUNCTION uid() RETURNS uuid STABLE RETURN md5(current_setting('app.tenant'))::uuid;
         SET app.tenant = 0; SET jit = off""")
+    db.execute("SET max_parallel_workers_per_gather = 0")  # their shares differ from run to run
     return db
 
 
