@@ -539,7 +539,7 @@ def test_asking_for_a_missing_gpu_is_an_error(db):
 
 def test_cancelling_ends_training_and_a_waiting_job_goes_on(cluster, db):
     store_faces(db, 2500, 50, 50)
-    waits = "SELECT wait_event = 'Extension' FROM pg_stat_activity WHERE pid = %s"
+    waits = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s"
 
     def start(pool, connection, arguments, rows):
         connection.execute("SET facevec.device = cpu")

@@ -141,7 +141,7 @@ def test_a_decoder_that_hangs_or_crashes_costs_its_session_one_error(cluster, db
     expected = grey(db, GIF)
     stuck = decoder_of(db)
     os.kill(stuck, signal.SIGSTOP)
-    waits = "SELECT wait_event = 'Extension' FROM pg_stat_activity WHERE pid = %s"
+    waits = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s"
     with cluster.connect(db.info.dbname) as other, ThreadPoolExecutor() as pool:
         hanging = pool.submit(grey, db, GIF)
         wait_until(lambda: other.execute(waits, [db.info.backend_pid]).fetchone()[0])

@@ -84,6 +84,9 @@ handle_evict(Client *client, const char *body, size_t length)
 	}
 	if (!filter.below_stamp)
 		history_forget_matching(&filter);
+	/* The rows of a recent load are still in a GPU's staging buffers. */
+	if (freed > 0)
+		devices_scrub();
 	memcpy(client->channel.buffer, &freed, sizeof freed);
 	client_reply(client, sizeof freed);
 	return true;
