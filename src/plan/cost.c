@@ -107,9 +107,7 @@ estimate_face_path(FacePath *face, Path *path, const Path *ordinary)
 	path->rows = path->param_info ? ordinary->rows : face->scanned.rel->rows;
 	if (face->has_threshold)
 		path->rows = Min(path->rows, USUAL_MATCHES);
-	/* The planner takes an unknown limit for a tenth of the rows, and would compile the plan. */
-	if (face->goal.ends_at_limit ||
-	    (usable_limit(face, root->parse->limitCount) && !IsA(root->parse->limitCount, Const)))
+	if (face->goal.ends_at_limit)
 		path->rows = Min(path->rows, root->limit_tuples > 0 ? root->limit_tuples : USUAL_ROWS);
 
 	double fetched =

@@ -8,6 +8,7 @@
 #include "catalog/pg_type.h"
 #include "commands/explain.h"
 #include "executor/executor.h"
+#include "jit/jit.h"
 #include "nodes/nodeFuncs.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
@@ -76,6 +77,9 @@ begin(CustomScanState *node, EState *estate, int flags)
 	Const *options = list_nth(plan->custom_private, SCAN_OPTIONS);
 
 	statement_handles_faces();
+	/* The planner takes an unknown limit for a tenth of the rows, and would compile the plan. */
+	if (contains_parameter(list_nth(plan->custom_exprs, SCAN_LIMIT), NULL))
+		estate->es_jit_flags = PGJIT_NONE;
 	memcpy(&scan->options, VARDATA(DatumGetPointer(options->constvalue)), sizeof scan->options);
 	scan->executor_flags = flags & ~(EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK);
 	scan->key = match_key(list_nth(plan->custom_exprs, SCAN_KEY), plan->scan.scanrelid);

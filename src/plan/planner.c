@@ -89,14 +89,17 @@ offer_ordered(const Scanned *scanned)
 	if (!goal.key || (goal.key->may_overflow && is_joined(scanned)))
 		return false;
 	goal.order = linitial(root->query_pathkeys);
-	if (!bms_is_empty(other_relations(scanned, goal.key->expr)))
-	{
-		if (scanned->rel->reloptkind != RELOPT_BASEREL || !limit_holds_for_each_probe(scanned))
-			return false;
-		goal.outer = bms_difference(root->all_baserels, scanned->rel->relids);
-		goal.ends_at_limit = true;
-	}
-	return add_face_path(scanned, goal);
+
+	/* The server may sort all that a scan returns, so it ends at the limit wherever it can. */
+	ScanGoal limited = {goal.key, goal.order, .ends_at_limit = true};
+	bool limit_holds = root->parse->limitCount && limit_holds_for_each_probe(scanned);
+
+	if (bms_is_empty(other_relations(scanned, goal.key->expr)))
+		return (limit_holds && !is_joined(scanned) && add_face_path(scanned, limited)) ||
+		       add_face_path(scanned, goal);
+	limited.outer = bms_difference(root->all_baserels, scanned->rel->relids);
+	return limit_holds && scanned->rel->reloptkind == RELOPT_BASEREL &&
+	       add_face_path(scanned, limited);
 }
 
 static DistanceKey *

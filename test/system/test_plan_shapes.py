@@ -343,3 +343,23 @@ def test_a_join_measures_only_rows_that_its_other_conditions_keep(db, device, pa
         """SELECT id FROM faces JOIN models USING (meta) JOIN probes ON embedding <=> p < 0.05
             WHERE name = 'A'""",
     )
+
+
+@pytest.mark.parametrize("limit", ["$1", "5"])
+def test_a_full_sort_above_the_scan_reads_no_more_than_the_limit(faces, limit):
+    faces.execute("SET plan_cache_mode = force_generic_plan; SET enable_incremental_sort = off")
+    faces.execute(f"PREPARE search (int) AS SELECT id FROM faces ORDER BY {D}, id LIMIT {limit}")
+    expected = plain_rows(faces, f"SELECT id FROM faces ORDER BY {D}, id LIMIT 5")
+    assert FACE_SCAN in plan_of(faces, "EXECUTE search(5)")
+    assert sorted(faces.execute("EXECUTE search(5)").fetchall()) == expected
+    assert last_search(faces).candidates_verified < 100
+
+
+def test_a_join_under_an_unknown_limit(faces):
+    faces.execute("""CREATE TABLE people AS SELECT DISTINCT owner FROM faces;
+                     ALTER TABLE people ADD PRIMARY KEY (owner); ANALYZE people;
+                     SET plan_cache_mode = force_generic_plan; RESET seq_page_cost""")
+    query = f"SELECT id FROM faces JOIN people USING (owner) ORDER BY {D} LIMIT"
+    faces.execute(f"PREPARE search AS {query} $1")
+    assert sorted(faces.execute("EXECUTE search(5)").fetchall()) == plain_rows(faces, f"{query} 5")
+    assert last_search(faces).candidates_verified < 100
