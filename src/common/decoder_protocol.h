@@ -10,7 +10,7 @@
 /* Followed by the file. */
 typedef struct DecodeRequest
 {
-	uint32_t loader; /* a Loader */
+	uint32_t reader; /* a FormatReader */
 	uint32_t file_bytes;
 	uint64_t memory_limit;
 } DecodeRequest;

@@ -13,11 +13,11 @@
 #define GIF_GRAPHIC_CONTROL 0xf9
 #define GIF_TRANSPARENT 0x01
 
-static const char *const operations[LOADER_COUNT] = {
-	[LOADER_GIF] = "gifload_buffer",
-	[LOADER_HEIF] = "heifload_buffer",
-	[LOADER_TIFF] = "tiffload_buffer",
-	[LOADER_WEBP] = "webpload_buffer",
+static const char *const operations[READER_COUNT] = {
+	[READER_GIF] = "gifload_buffer",
+	[READER_HEIF] = "heifload_buffer",
+	[READER_TIFF] = "tiffload_buffer",
+	[READER_WEBP] = "webpload_buffer",
 };
 
 /* The last step of the pipeline. Each step holds a reference to the one before. */
@@ -34,9 +34,9 @@ loaders_init(const char *program)
 	vips_concurrency_set(1);
 
 	vips_operation_block_set("VipsForeignLoad", true);
-	for (Loader loader = 0; loader < LOADER_COUNT; loader++)
+	for (FormatReader reader = 0; reader < READER_COUNT; reader++)
 	{
-		GType type = vips_type_find("VipsOperation", operations[loader]);
+		GType type = vips_type_find("VipsOperation", operations[reader]);
 
 		if (type)
 			vips_operation_block_set(g_type_name(type), false);
@@ -102,15 +102,15 @@ metadata(const char *name)
 }
 
 static Orientation
-find_orientation(Loader loader, Bytes file)
+find_orientation(FormatReader reader, Bytes file)
 {
 	/* libheif has applied the container's rotation, which overrules any tag. */
-	if (loader == LOADER_HEIF)
+	if (reader == READER_HEIF)
 		return (Orientation){0};
 	if (vips_image_get_orientation(current) > 1)
 		return orientation_from_tag(vips_image_get_orientation(current));
 	/* libvips does not look in XMP. A TIFF file is its own EXIF block. */
-	return orientation_from_metadata(loader == LOADER_TIFF ? file : metadata(VIPS_META_EXIF_NAME),
+	return orientation_from_metadata(reader == READER_TIFF ? file : metadata(VIPS_META_EXIF_NAME),
 	                                 metadata(VIPS_META_XMP_NAME));
 }
 
@@ -159,26 +159,26 @@ take_rows(VipsRegion *region, VipsRect *rows, void *unused)
 }
 
 Image
-load_image(Loader loader, uint8_t *file, size_t size)
+load_image(FormatReader reader, uint8_t *file, size_t size)
 {
-	assert(loader < LOADER_COUNT && !current);
-	if (!vips_type_find("VipsOperation", operations[loader]))
-		host_fail(IMAGE_UNSUPPORTED, "This host's libvips lacks %s%s", operations[loader],
-		          loader == LOADER_HEIF ? "; install its libheif module" : "");
-	if (loader == LOADER_GIF)
+	assert(reader < READER_COUNT && !current);
+	if (!vips_type_find("VipsOperation", operations[reader]))
+		host_fail(IMAGE_UNSUPPORTED, "This host's libvips lacks %s%s", operations[reader],
+		          reader == READER_HEIF ? "; install its libheif module" : "");
+	if (reader == READER_GIF)
 		make_first_frame_opaque(file, size);
 
 	/* Sequential access needs neither a colour copy of the image nor a temporary file. */
 	VipsBlob *blob = vips_blob_new(NULL, file, size);
 	VipsImage *next;
-	int status = vips_call(operations[loader], blob, &next, "access", VIPS_ACCESS_SEQUENTIAL,
+	int status = vips_call(operations[reader], blob, &next, "access", VIPS_ACCESS_SEQUENTIAL,
 	                       "fail_on", VIPS_FAIL_ON_ERROR, NULL);
 
 	vips_area_unref(VIPS_AREA(blob));
 	advance(status, &next);
 	check_image_size(current->Xsize, current->Ysize);
 
-	Orientation orientation = find_orientation(loader, (Bytes){file, size});
+	Orientation orientation = find_orientation(reader, (Bytes){file, size});
 
 	convert_samples();
 	pixels = g_try_malloc((size_t) current->Xsize * current->Ysize);

@@ -9,7 +9,7 @@
 extern bool loaders_init(const char *program);
 
 /* May change the file. Fails by host_fail. */
-extern Image load_image(Loader loader, uint8_t *file, size_t size);
+extern Image load_image(FormatReader reader, uint8_t *file, size_t size);
 
 /* Frees the pixels, and whatever a failed load has left. */
 extern void release_image(void);

@@ -72,7 +72,7 @@ limit_memory(rlim_t bytes)
 }
 
 static void
-decode(Loader loader, uint8_t *file, size_t size)
+decode(FormatReader reader, uint8_t *file, size_t size)
 {
 	if (setjmp(failure) != 0)
 	{
@@ -80,7 +80,7 @@ decode(Loader loader, uint8_t *file, size_t size)
 		return;
 	}
 
-	Image image = load_image(loader, file, size);
+	Image image = load_image(reader, file, size);
 
 	reply = (DecodeReply){.width = image.width,
 	                      .height = image.height,
@@ -113,7 +113,7 @@ main(int argc, char **argv)
 		uint8_t *file = allocate_zeroed(request.file_bytes, 1);
 
 		receive(file, request.file_bytes);
-		decode(request.loader, file, request.file_bytes);
+		decode(request.reader, file, request.file_bytes);
 		release_image();
 		free_zeroed(file, request.file_bytes);
 	}

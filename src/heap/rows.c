@@ -20,19 +20,19 @@
 #define CACHE_LINE 64
 
 /* Turns a heap's tuples into rows. */
-typedef struct Decoder
+typedef struct RowReader
 {
 	RowCursor cursor;
 	ScanSpec *spec;
 	void *scratch;
 	Row row;
 	NullableDatum outputs[MAX_OUTPUTS];
-} Decoder;
+} RowReader;
 
 /* Starting the server's own heap scan takes as long as searching thirty rows. */
 typedef struct PageCursor
 {
-	Decoder decoder;
+	RowReader reader;
 	int end_heap;
 	BufferAccessStrategy strategy;
 	BlockNumber next_block;
@@ -44,7 +44,7 @@ typedef struct PageCursor
 
 typedef struct RootCursor
 {
-	Decoder decoder;
+	RowReader reader;
 	uint64 heap_bits;   /* that make a root a serial */
 	const RowId *roots; /* from the pinned group on */
 	size_t left;
@@ -54,46 +54,46 @@ typedef struct RootCursor
 } RootCursor;
 
 static void
-decoder_init(Decoder *decoder, RowCursor cursor, ScanSpec *spec, int heap)
+reader_init(RowReader *reader, RowCursor cursor, ScanSpec *spec, int heap)
 {
-	decoder->cursor = cursor;
-	decoder->spec = spec;
-	decoder->scratch = NULL;
-	decoder->row = (Row){.heap = heap, .outputs = decoder->outputs};
+	reader->cursor = cursor;
+	reader->spec = spec;
+	reader->scratch = NULL;
+	reader->row = (Row){.heap = heap, .outputs = reader->outputs};
 }
 
 static void
-decoder_free(Decoder *decoder)
+reader_free(RowReader *reader)
 {
-	if (decoder->scratch)
-		pfree(decoder->scratch);
-	pfree(decoder);
+	if (reader->scratch)
+		pfree(reader->scratch);
+	pfree(reader);
 }
 
 static const Heap *
-current_heap(const Decoder *decoder)
+current_heap(const RowReader *reader)
 {
-	Assert(decoder->row.heap >= 0 && decoder->row.heap < decoder->spec->heap_count);
-	return &decoder->spec->heaps[decoder->row.heap];
+	Assert(reader->row.heap >= 0 && reader->row.heap < reader->spec->heap_count);
+	return &reader->spec->heaps[reader->row.heap];
 }
 
 static void
 name_row(void *argument)
 {
-	const Decoder *decoder = argument;
+	const RowReader *reader = argument;
 
 	errcontext("searching the row first stored at (%u,%u) of relation \"%s\"",
-	           row_block(decoder->row.root), (OffsetNumber) decoder->row.root,
-	           RelationGetRelationName(current_heap(decoder)->table));
+	           row_block(reader->row.root), (OffsetNumber) reader->row.root,
+	           RelationGetRelationName(current_heap(reader)->table));
 }
 
 static const void *
-read_value(Decoder *decoder, Datum datum)
+read_value(RowReader *reader, Datum datum)
 {
-	ErrorContextCallback context = {error_context_stack, name_row, decoder};
+	ErrorContextCallback context = {error_context_stack, name_row, reader};
 
 	error_context_stack = &context;
-	const void *value = spec_read_value(decoder->spec, datum, &decoder->scratch);
+	const void *value = spec_read_value(reader->spec, datum, &reader->scratch);
 
 	error_context_stack = context.previous;
 	return value;
@@ -101,34 +101,34 @@ read_value(Decoder *decoder, Datum datum)
 
 /* Returns NULL if the predicate rejects the tuple, whose value is then not looked at. */
 static const Row *
-decode(Decoder *decoder, HeapTuple tuple, RowId root)
+read_tuple(RowReader *reader, HeapTuple tuple, RowId root)
 {
-	ScanSpec *spec = decoder->spec;
-	const Heap *heap = current_heap(decoder);
+	ScanSpec *spec = reader->spec;
+	const Heap *heap = current_heap(reader);
 	TupleDesc columns = RelationGetDescr(heap->table);
 	bool null;
 
 	if (spec->predicate && !spec->predicate->passes(spec->predicate, heap, tuple))
 		return NULL;
 	for (int i = 0; i < spec->output_count; i++)
-		decoder->outputs[i].value = heap_getattr(tuple, heap->attnums[spec->outputs[i] - 1],
-		                                         columns, &decoder->outputs[i].isnull);
+		reader->outputs[i].value = heap_getattr(tuple, heap->attnums[spec->outputs[i] - 1], columns,
+		                                        &reader->outputs[i].isnull);
 
 	Datum datum = heap_getattr(tuple, heap->attnums[spec->attnum - 1], columns, &null);
 
-	decoder->row.root = root;
-	decoder->row.value = null || spec->skips_values ? NULL : read_value(decoder, datum);
-	return &decoder->row;
+	reader->row.root = root;
+	reader->row.value = null || spec->skips_values ? NULL : read_value(reader, datum);
+	return &reader->row;
 }
 
 static bool
 read_next_page(PageCursor *cursor)
 {
-	Decoder *decoder = &cursor->decoder;
+	RowReader *reader = &cursor->reader;
 
-	for (; decoder->row.heap < cursor->end_heap; decoder->row.heap++, cursor->next_block = 0)
+	for (; reader->row.heap < cursor->end_heap; reader->row.heap++, cursor->next_block = 0)
 	{
-		const Heap *heap = current_heap(decoder);
+		const Heap *heap = current_heap(reader);
 
 		if (cursor->next_block == 0)
 			pgstat_count_heap_scan(heap->table);
@@ -141,7 +141,7 @@ read_next_page(PageCursor *cursor)
 		cursor->buffer = ReadBufferExtended(heap->table, MAIN_FORKNUM, cursor->next_block++,
 		                                    RBM_NORMAL, cursor->strategy);
 		LockBuffer(cursor->buffer, BUFFER_LOCK_SHARE);
-		list_versions(heap->table, cursor->buffer, decoder->spec->snapshot, &cursor->visible);
+		list_versions(heap->table, cursor->buffer, reader->spec->snapshot, &cursor->visible);
 		LockBuffer(cursor->buffer, BUFFER_LOCK_UNLOCK);
 		cursor->next_version = 0;
 		return true;
@@ -163,9 +163,9 @@ next_on_pages(RowCursor *base)
 			int i = cursor->next_version++;
 			HeapTupleData tuple = version_tuple(&cursor->visible, i);
 
-			pgstat_count_heap_getnext(current_heap(&cursor->decoder)->table);
-			row = decode(&cursor->decoder, &tuple,
-			             row_id(cursor->visible.block, cursor->visible.roots[i]));
+			pgstat_count_heap_getnext(current_heap(&cursor->reader)->table);
+			row = read_tuple(&cursor->reader, &tuple,
+			                 row_id(cursor->visible.block, cursor->visible.roots[i]));
 		}
 		else if (!read_next_page(cursor))
 			break;
@@ -182,7 +182,7 @@ close_pages(RowCursor *base)
 		ReleaseBuffer(cursor->buffer);
 	if (cursor->strategy)
 		FreeAccessStrategy(cursor->strategy);
-	decoder_free(&cursor->decoder);
+	reader_free(&cursor->reader);
 }
 
 RowCursor *
@@ -190,14 +190,14 @@ rows_open_blocks(ScanSpec *spec, int heap, BlockNumber first, BlockNumber end)
 {
 	PageCursor *cursor = palloc(sizeof *cursor);
 
-	decoder_init(&cursor->decoder, (RowCursor){next_on_pages, close_pages}, spec, Max(heap, 0));
+	reader_init(&cursor->reader, (RowCursor){next_on_pages, close_pages}, spec, Max(heap, 0));
 	cursor->end_heap = heap == ALL_HEAPS ? spec->heap_count : heap + 1;
 	cursor->strategy = NULL;
 	cursor->next_block = first;
 	cursor->end_block = end;
 	cursor->buffer = InvalidBuffer;
 	cursor->visible.count = cursor->next_version = 0;
-	return &cursor->decoder.cursor;
+	return &cursor->reader.cursor;
 }
 
 RowCursor *
@@ -231,7 +231,7 @@ prefetch_tuple(const RootCursor *cursor, int i, bool whole)
 		return;
 
 	/* Most candidates fail a predicate, and then little more than the header is read. */
-	size_t most = whole && !cursor->decoder.spec->predicate ? PREFETCH_BYTES : 2 * CACHE_LINE;
+	size_t most = whole && !cursor->reader.spec->predicate ? PREFETCH_BYTES : 2 * CACHE_LINE;
 	Page page = BufferGetPage(cursor->buffers[i]);
 	ItemIdData item = *PageGetItemId(page, (OffsetNumber) cursor->roots[i]);
 	const char *start = (const char *) page + item.lp_off;
@@ -271,7 +271,7 @@ pin_next_group(RootCursor *cursor)
 	release_group(cursor);
 	cursor->pinned = (int) Min(cursor->left, FETCH_GROUP);
 	for (int i = 0; i < cursor->pinned; i++)
-		cursor->buffers[i] = pin_page(cursor->decoder.spec, cursor->heap_bits | cursor->roots[i]);
+		cursor->buffers[i] = pin_page(cursor->reader.spec, cursor->heap_bits | cursor->roots[i]);
 	for (int i = 0; i < cursor->pinned; i++)
 		prefetch_tuple(cursor, i, i < PREFETCH_AHEAD);
 	return cursor->pinned > 0;
@@ -281,7 +281,7 @@ static const Row *
 next_of_roots(RowCursor *base)
 {
 	RootCursor *cursor = (RootCursor *) base;
-	Decoder *decoder = &cursor->decoder;
+	RowReader *reader = &cursor->reader;
 	const Row *row = NULL;
 
 	while (!row && (cursor->next < cursor->pinned || pin_next_group(cursor)))
@@ -291,11 +291,11 @@ next_of_roots(RowCursor *base)
 		HeapTupleData tuple;
 
 		CHECK_FOR_INTERRUPTS();
-		decoder->row.heap = serial_heap(cursor->heap_bits | cursor->roots[i]);
+		reader->row.heap = serial_heap(cursor->heap_bits | cursor->roots[i]);
 		prefetch_tuple(cursor, i + PREFETCH_AHEAD, true);
 		if (BufferIsValid(cursor->buffers[i]) &&
-		    find_visible(decoder->spec, current_heap(decoder), cursor->buffers[i], root, &tuple))
-			row = decode(decoder, &tuple, root);
+		    find_visible(reader->spec, current_heap(reader), cursor->buffers[i], root, &tuple))
+			row = read_tuple(reader, &tuple, root);
 	}
 	return row;
 }
@@ -304,7 +304,7 @@ static void
 close_roots(RowCursor *base)
 {
 	release_group((RootCursor *) base);
-	decoder_free((Decoder *) base);
+	reader_free((RowReader *) base);
 }
 
 RowCursor *
@@ -312,12 +312,12 @@ rows_open_roots(ScanSpec *spec, int heap, const RowId *roots, size_t count)
 {
 	RootCursor *cursor = palloc(sizeof *cursor);
 
-	decoder_init(&cursor->decoder, (RowCursor){next_of_roots, close_roots}, spec, heap);
+	reader_init(&cursor->reader, (RowCursor){next_of_roots, close_roots}, spec, heap);
 	cursor->heap_bits = row_serial(Max(heap, 0), 0);
 	cursor->roots = roots;
 	cursor->left = count;
 	cursor->pinned = cursor->next = 0;
-	return &cursor->decoder.cursor;
+	return &cursor->reader.cursor;
 }
 
 Buffer

@@ -27,12 +27,12 @@
 
 extern char **environ;
 
-typedef enum Transfer
+typedef enum Delivery
 {
 	TRANSFER_DONE,
 	TRANSFER_CLOSED,
 	TRANSFER_LATE,
-} Transfer;
+} Delivery;
 
 static struct
 {
@@ -129,7 +129,7 @@ start_decoder(const char *format)
 }
 
 /* `event` is WL_SOCKET_WRITEABLE to send the bytes, and WL_SOCKET_READABLE to receive them. */
-static Transfer
+static Delivery
 transfer(int event, void *bytes, size_t count, TimestampTz deadline)
 {
 	for (size_t done = 0; done < count;)
@@ -171,17 +171,17 @@ repeat_failure(DecodeReply *reply)
 	host_fail(reply->fault <= IMAGE_NO_MEMORY ? reply->fault : IMAGE_CORRUPT, "%s", reply->cause);
 }
 
-static Transfer
-exchange(Bytes file, Loader loader, Image *image)
+static Delivery
+exchange(Bytes file, FormatReader reader, Image *image)
 {
 	TimestampTz deadline =
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LONGEST_DECODING_SECONDS * 1000L);
-	DecodeRequest request = {loader, file.size, cpu_memory_limit_bytes(cpu_memory_limit_mb)};
+	DecodeRequest request = {reader, file.size, cpu_memory_limit_bytes(cpu_memory_limit_mb)};
 	DecodeReply reply;
 
 	decoder.busy = true;
 
-	Transfer outcome = transfer(WL_SOCKET_WRITEABLE, &request, sizeof request, deadline);
+	Delivery outcome = transfer(WL_SOCKET_WRITEABLE, &request, sizeof request, deadline);
 
 	if (outcome == TRANSFER_DONE)
 		outcome = transfer(WL_SOCKET_WRITEABLE, (void *) file.data, file.size, deadline);
@@ -213,7 +213,7 @@ has_ended(void)
 }
 
 Image
-host_decode_apart(Bytes file, Loader loader, const char *format)
+host_decode_apart(Bytes file, FormatReader reader, const char *format)
 {
 	Image image;
 
@@ -227,7 +227,7 @@ host_decode_apart(Bytes file, Loader loader, const char *format)
 		if (fresh)
 			start_decoder(format);
 
-		Transfer outcome = exchange(file, loader, &image);
+		Delivery outcome = exchange(file, reader, &image);
 
 		if (outcome == TRANSFER_DONE)
 			return image;

@@ -17,14 +17,14 @@
 #define FEW_WANTED 32
 
 /* The best rows so far for one probe. Every row whose bound is within `limit` is among them. */
-typedef struct Selection
+typedef struct Shortlist
 {
 	Candidate *rows;
 	size_t count;
 	size_t capacity;
 	double limit;
 	BoundProbe probe;
-} Selection;
+} Shortlist;
 
 typedef struct LocalScan
 {
@@ -33,7 +33,7 @@ typedef struct LocalScan
 	bool uses_bounds; /* else bounds are exact distances */
 	uint64 rows;
 	uint64 held; /* room for candidates, over all probes */
-	Selection *selections;
+	Shortlist *shortlists;
 } LocalScan;
 
 #define ST_SORT sort_candidates
@@ -46,44 +46,44 @@ typedef struct LocalScan
 
 /* Of sorted rows, keeps the best `want` and their ties. */
 static inline void
-cut(Selection *selection, uint64 want)
+cut(Shortlist *shortlist, uint64 want)
 {
-	if (selection->count < want)
+	if (shortlist->count < want)
 		return;
-	selection->limit = selection->rows[want - 1].bound;
-	while (selection->rows[selection->count - 1].bound > selection->limit)
-		selection->count--;
+	shortlist->limit = shortlist->rows[want - 1].bound;
+	while (shortlist->rows[shortlist->count - 1].bound > shortlist->limit)
+		shortlist->count--;
 }
 
 static void
-sort_and_cut(Selection *selection, uint64 want)
+sort_and_cut(Shortlist *shortlist, uint64 want)
 {
 	if (want > FEW_WANTED)
-		sort_candidates(selection->rows, selection->count);
-	cut(selection, want);
+		sort_candidates(shortlist->rows, shortlist->count);
+	cut(shortlist, want);
 }
 
 static void
-select_row(LocalScan *scan, Selection *selection, Candidate row)
+select_row(LocalScan *scan, Shortlist *shortlist, Candidate row)
 {
 	uint64 want = scan->question.want;
-	size_t place = selection->count++;
+	size_t place = shortlist->count++;
 
-	for (; want <= FEW_WANTED && place > 0 && selection->rows[place - 1].bound > row.bound; place--)
-		selection->rows[place] = selection->rows[place - 1];
-	selection->rows[place] = row;
+	for (; want <= FEW_WANTED && place > 0 && shortlist->rows[place - 1].bound > row.bound; place--)
+		shortlist->rows[place] = shortlist->rows[place - 1];
+	shortlist->rows[place] = row;
 	if (want <= FEW_WANTED)
-		cut(selection, want);
-	if (selection->count < selection->capacity)
+		cut(shortlist, want);
+	if (shortlist->count < shortlist->capacity)
 		return;
 
-	if (selection->count / 2 >= want)
-		sort_and_cut(selection, want);
-	if (selection->count > selection->capacity / 2)
+	if (shortlist->count / 2 >= want)
+		sort_and_cut(shortlist, want);
+	if (shortlist->count > shortlist->capacity / 2)
 	{
-		scan->held += selection->capacity;
-		selection->capacity *= 2;
-		selection->rows = repalloc_huge(selection->rows, selection->capacity * sizeof(Candidate));
+		scan->held += shortlist->capacity;
+		shortlist->capacity *= 2;
+		shortlist->rows = repalloc_huge(shortlist->rows, shortlist->capacity * sizeof(Candidate));
 	}
 }
 
@@ -95,13 +95,13 @@ offer_row(LocalScan *scan, const Row *row)
 	scan->rows++;
 	for (int i = 0; row->value && i < scan->question.count; i++, probe += value_bytes(scan->shape))
 	{
-		Selection *selection = &scan->selections[i];
+		Shortlist *shortlist = &scan->shortlists[i];
 		double bound = scan->uses_bounds
-		                   ? distance_bound(&selection->probe, row->value, selection->limit)
+		                   ? distance_bound(&shortlist->probe, row->value, shortlist->limit)
 		                   : value_distance(scan->question.metric, row->value, probe, scan->shape);
 
-		if (bound <= selection->limit)
-			select_row(scan, selection,
+		if (bound <= shortlist->limit)
+			select_row(scan, shortlist,
 			           (Candidate){.row = row->root, .bound = bound, .cache = row->heap});
 	}
 }
@@ -114,8 +114,8 @@ collect_answers(LocalScan *scan)
 
 	for (int i = 0; i < count; i++)
 	{
-		sort_and_cut(&scan->selections[i], scan->question.want);
-		candidates += scan->selections[i].count;
+		sort_and_cut(&scan->shortlists[i], scan->question.want);
+		candidates += scan->shortlists[i].count;
 	}
 
 	Answers *answers = answers_allocate(count, candidates);
@@ -126,13 +126,13 @@ collect_answers(LocalScan *scan)
 
 	for (int i = 0; i < count; i++)
 	{
-		Selection *selection = &scan->selections[i];
-		bool trimmed = selection->limit < scan->question.max_distance;
+		Shortlist *shortlist = &scan->shortlists[i];
+		bool trimmed = shortlist->limit < scan->question.max_distance;
 
-		answers->probes[i] = (ProbeAnswer){selection->count, trimmed ? selection->limit : INFINITY};
-		memcpy(next, selection->rows, selection->count * sizeof *next);
-		next += selection->count;
-		pfree(selection->rows);
+		answers->probes[i] = (ProbeAnswer){shortlist->count, trimmed ? shortlist->limit : INFINITY};
+		memcpy(next, shortlist->rows, shortlist->count * sizeof *next);
+		next += shortlist->count;
+		pfree(shortlist->rows);
 	}
 	return answers;
 }
@@ -141,10 +141,10 @@ collect_answers(LocalScan *scan)
 static bool
 keep_to_budget(LocalScan *scan, uint64 budget)
 {
-	/* A selection is cut when it is full, and so has room for up to four times its rows. */
+	/* A shortlist is cut when it is full, and so has room for up to four times its rows. */
 	while (scan->held > 4 * budget && scan->question.count > 0)
 	{
-		Selection *last = &scan->selections[--scan->question.count];
+		Shortlist *last = &scan->shortlists[--scan->question.count];
 
 		scan->held -= last->capacity;
 		pfree(last->rows);
@@ -163,17 +163,17 @@ propose(Route *route, Question question)
 	                  .shape = route->spec->shape,
 	                  .uses_bounds = question.metric != METRIC_HAMMING && !question.repeated,
 	                  .held = (uint64) question.count * FEW_WANTED,
-	                  .selections = palloc(question.count * sizeof(Selection))};
+	                  .shortlists = palloc(question.count * sizeof(Shortlist))};
 
 	for (int i = 0; i < question.count; i++)
 	{
 		const float *probe = (const float *) (question.probes + i * value_bytes(scan.shape));
 
-		scan.selections[i] = (Selection){.rows = palloc(FEW_WANTED * sizeof(Candidate)),
+		scan.shortlists[i] = (Shortlist){.rows = palloc(FEW_WANTED * sizeof(Candidate)),
 		                                 .capacity = FEW_WANTED,
 		                                 .limit = question.max_distance};
 		if (scan.uses_bounds)
-			scan.selections[i].probe = bound_probe(question.metric, probe, scan.shape.dims);
+			scan.shortlists[i].probe = bound_probe(question.metric, probe, scan.shape.dims);
 	}
 
 	RowCursor *cursor = open_all_rows(route);
@@ -184,7 +184,7 @@ propose(Route *route, Question question)
 
 	Answers *answers = scan.question.count > 0 ? collect_answers(&scan) : NULL;
 
-	pfree(scan.selections);
+	pfree(scan.shortlists);
 	return answers;
 }
 

@@ -71,10 +71,10 @@ host_fail(ImageFault fault, const char *cause, ...)
 }
 
 Image
-host_decode_apart(Bytes file, Loader loader, const char *format)
+host_decode_apart(Bytes file, FormatReader reader, const char *format)
 {
 	(void) file;
-	(void) loader;
+	(void) reader;
 	host_fail(IMAGE_UNSUPPORTED, "%s", format);
 }
 

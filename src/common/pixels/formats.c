@@ -17,8 +17,8 @@ typedef struct Format
 {
 	Signature signature;
 	const char *name;
-	Image (*decode)(Bytes file); /* NULL if the host has it decoded apart, by `loader` */
-	Loader loader;
+	Image (*decode)(Bytes file); /* NULL if the host has it decoded apart, by `reader` */
+	FormatReader reader;
 } Format;
 
 /* A kind of file that is known only so that the error can name it. */
@@ -36,17 +36,17 @@ static const Format formats[] = {
 	{AT(0, "P6"), "PPM", .decode = decode_pnm},
 	{AT(0, "P2"), "PGM", .decode = decode_pnm},
 	{AT(0, "P3"), "PPM", .decode = decode_pnm},
-	{AT(0, "GIF8"), "GIF", .loader = LOADER_GIF},
-	{AT(0, "II*\0"), "TIFF", .loader = LOADER_TIFF},
-	{AT(0, "MM\0*"), "TIFF", .loader = LOADER_TIFF},
-	{AT(0, "II+\0"), "TIFF", .loader = LOADER_TIFF},
-	{AT(0, "MM\0+"), "TIFF", .loader = LOADER_TIFF},
-	{AT(8, "WEBP"), "WebP", .loader = LOADER_WEBP},
-	{AT(4, "ftypavi"), "AVIF", .loader = LOADER_HEIF},
-	{AT(4, "ftyphei"), "HEIC", .loader = LOADER_HEIF},
-	{AT(4, "ftyphev"), "HEIC", .loader = LOADER_HEIF},
-	{AT(4, "ftypmif1"), "HEIF", .loader = LOADER_HEIF},
-	{AT(4, "ftypmsf1"), "HEIF", .loader = LOADER_HEIF},
+	{AT(0, "GIF8"), "GIF", .reader = READER_GIF},
+	{AT(0, "II*\0"), "TIFF", .reader = READER_TIFF},
+	{AT(0, "MM\0*"), "TIFF", .reader = READER_TIFF},
+	{AT(0, "II+\0"), "TIFF", .reader = READER_TIFF},
+	{AT(0, "MM\0+"), "TIFF", .reader = READER_TIFF},
+	{AT(8, "WEBP"), "WebP", .reader = READER_WEBP},
+	{AT(4, "ftypavi"), "AVIF", .reader = READER_HEIF},
+	{AT(4, "ftyphei"), "HEIC", .reader = READER_HEIF},
+	{AT(4, "ftyphev"), "HEIC", .reader = READER_HEIF},
+	{AT(4, "ftypmif1"), "HEIF", .reader = READER_HEIF},
+	{AT(4, "ftypmsf1"), "HEIF", .reader = READER_HEIF},
 };
 
 static const Refusal refusals[] = {
@@ -86,7 +86,7 @@ image_decode(Bytes file)
 
 	if (format)
 		return format->decode ? format->decode(file)
-		                      : host_decode_apart(file, format->loader, format->name);
+		                      : host_decode_apart(file, format->reader, format->name);
 	if (file.size == 0)
 		host_fail(IMAGE_CUT_OFF, "The file is empty");
 	for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++)

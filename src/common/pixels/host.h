@@ -20,17 +20,17 @@ typedef enum ImageFault
 } ImageFault;
 
 /* The loaders of libvips that are allowed. */
-typedef enum Loader
+typedef enum FormatReader
 {
-	LOADER_GIF,
-	LOADER_HEIF,
-	LOADER_TIFF,
-	LOADER_WEBP,
-	LOADER_COUNT,
-} Loader;
+	READER_GIF,
+	READER_HEIF,
+	READER_TIFF,
+	READER_WEBP,
+	READER_COUNT,
+} FormatReader;
 
 /* Has the file decoded in another process. `format` names it in errors. */
-extern Image host_decode_apart(Bytes file, Loader loader, const char *format);
+extern Image host_decode_apart(Bytes file, FormatReader reader, const char *format);
 
 /* Never NULL, and not zeroed. */
 extern void *host_alloc(size_t bytes);

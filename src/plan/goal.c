@@ -33,7 +33,7 @@ add_threshold(FaceScan *scan, DistanceKey *key, Expr *limit)
 }
 
 void
-request_prepare(FaceScan *scan)
+goal_prepare(FaceScan *scan)
 {
 	PlanState *node = &scan->node.ss.ps;
 	CustomScan *plan = (CustomScan *) node->plan;
@@ -101,17 +101,17 @@ has_same_probe(FaceScan *scan, const Threshold *threshold)
 	void *probe = threshold->probe ? evaluate_probe(scan, threshold->probe, &shape, &null) : NULL;
 
 	return !threshold->probe || (probe && shape.dims == scan->spec.shape.dims &&
-	                             memcmp(probe, scan->request.probe, value_bytes(shape)) == 0);
+	                             memcmp(probe, scan->goal.probe, value_bytes(shape)) == 0);
 }
 
 void
-request_set_reach(FaceScan *scan, double longest_row)
+goal_set_reach(FaceScan *scan, double longest_row)
 {
-	Request *request = &scan->request;
+	Goal *goal = &scan->goal;
 	ListCell *cell;
 
-	request->norms = longest_row * request->probe_norm;
-	request->max_distance = INFINITY;
+	goal->norms = longest_row * goal->probe_norm;
+	goal->max_distance = INFINITY;
 	foreach(cell, scan->thresholds)
 	{
 		Threshold *threshold = lfirst(cell);
@@ -124,66 +124,65 @@ request_set_reach(FaceScan *scan, double longest_row)
 		double value = limit.isnull ? copysign(INFINITY, -threshold->key->scale)
 		                            : as_double(limit.value, threshold->limit->expr);
 
-		request->has_threshold = true;
-		request->is_similarity |= threshold->key->is_similarity;
-		request->descends |= threshold->key->scale < 0;
-		request->max_distance =
-			fmin(request->max_distance,
-		         key_reach(threshold->key, value, scan->spec.shape.dims, request->norms));
+		goal->has_threshold = true;
+		goal->is_similarity |= threshold->key->is_similarity;
+		goal->descends |= threshold->key->scale < 0;
+		goal->max_distance =
+			fmin(goal->max_distance,
+		         key_reach(threshold->key, value, scan->spec.shape.dims, goal->norms));
 	}
 }
 
 static void
 evaluate_limit(FaceScan *scan)
 {
-	Request *request = &scan->request;
+	Goal *goal = &scan->goal;
 	NullableDatum count = evaluate(scan, scan->limit), offset = evaluate(scan, scan->offset);
 	double rows = scan->options.rows_needed;
 
-	request->limit = WANT_ALL;
+	goal->limit = WANT_ALL;
 	if (!count.isnull)
 	{
-		request->limit = (uint64) Max(DatumGetInt64(count.value), 0) +
-		                 (offset.isnull ? 0 : (uint64) Max(DatumGetInt64(offset.value), 0));
-		rows = Max((double) request->limit, 1);
+		goal->limit = (uint64) Max(DatumGetInt64(count.value), 0) +
+		              (offset.isnull ? 0 : (uint64) Max(DatumGetInt64(offset.value), 0));
+		rows = Max((double) goal->limit, 1);
 	}
 	else if (scan->limit)
 		rows = 0;
 	if (scan->options.is_joined || scan->key->slack > FLT_EPSILON)
 		rows *= SURPLUS;
-	request->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
+	goal->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
 }
 
 /* Whatever is odd about the probe, the ordinary plan gives it the operator's own meaning. */
 static bool
 has_usable_probe(FaceScan *scan, bool *null)
 {
-	Request *request = &scan->request;
+	Goal *goal = &scan->goal;
 	Shape shape;
 
-	request->probe = evaluate_probe(scan, scan->probe, &shape, null);
-	request->has_no_key = *null;
-	if (!request->probe || (scan->spec.dims_declared && shape.dims != scan->spec.shape.dims))
+	goal->probe = evaluate_probe(scan, scan->probe, &shape, null);
+	goal->has_no_key = *null;
+	if (!goal->probe || (scan->spec.dims_declared && shape.dims != scan->spec.shape.dims))
 		return false;
 	spec_set_dims(&scan->spec, shape.dims);
 
-	uint32 oddity = value_oddity(request->probe, shape, &request->probe_norm);
+	uint32 oddity = value_oddity(goal->probe, shape, &goal->probe_norm);
 	bool has_no_direction = oddity == ODD_ZERO && scan->key->metric == METRIC_COSINE;
 
-	request->has_no_key = has_no_direction && !scan->key->is_rounded && !scan->key->is_similarity;
+	goal->has_no_key = has_no_direction && !scan->key->is_rounded && !scan->key->is_similarity;
 	return !has_no_direction && !(oddity == ODD_EXTREME && scan->key->is_rounded);
 }
 
 Way
-request_evaluate(FaceScan *scan)
+goal_evaluate(FaceScan *scan)
 {
 	PlanState *node = &scan->node.ss.ps;
 	TagCondition *tags = &scan->predicate.condition;
-	Request *request = &scan->request;
+	Goal *goal = &scan->goal;
 	bool null;
 
-	*request =
-		(Request){.is_similarity = scan->key->is_similarity, .descends = scan->key->scale < 0};
+	*goal = (Goal){.is_similarity = scan->key->is_similarity, .descends = scan->key->scale < 0};
 	evaluate_limit(scan);
 	if (!evaluate_tests(scan->tests, node, tags))
 		return WAY_ENDED;
@@ -199,6 +198,6 @@ request_evaluate(FaceScan *scan)
 		resetStringInfo(&tags->steps);
 		resetStringInfo(&tags->members);
 	}
-	request_set_reach(scan, USUAL_LENGTH_RATIO * request->probe_norm);
+	goal_set_reach(scan, USUAL_LENGTH_RATIO * goal->probe_norm);
 	return WAY_NEAREST;
 }
