@@ -27,7 +27,7 @@ def plan_of(db: Connection, query: str) -> str:
 
 
 def check_plan(db: Connection, query: str) -> list[Any]:
-    """Runs a query whose last column is the distance both ways, and returns the face scan's rows."""
+    """Runs a query whose last column is the distance both ways, and returns facevec's rows."""
     with db.transaction(force_rollback=True):
         db.execute(
             "SET LOCAL enable_indexscan = off; SET LOCAL enable_sort = on; SET LOCAL jit = off"

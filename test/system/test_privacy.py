@@ -78,7 +78,8 @@ def test_errors_of_the_server_log_no_face(cluster, table):
         CREATE TABLE guarded (LIKE t); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
         CREATE TABLE noisy (LIKE t); GRANT ALL ON guarded TO pg_monitor;
         CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN RAISE WARNING 'row %', NEW; RAISE 'no %', NEW.e::real[] USING HINT = NEW; END $$;
+            AS $$ BEGIN RAISE WARNING 'row %', NEW;
+                        RAISE 'no %', NEW.e::real[] USING HINT = NEW; END $$;
         CREATE TRIGGER shout BEFORE INSERT ON noisy FOR EACH ROW EXECUTE FUNCTION shout();
         CREATE VIEW slow AS SELECT id, e FROM t, pg_sleep(60)""")
     log = logged_by(
