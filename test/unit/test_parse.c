@@ -28,9 +28,7 @@ static const char *const spellings[] = {
 	"<tf.Tensor: numpy=array([1. 2.], dtype=float32)>",
 	"Float32Array(2) [np.float32(1.0f), nan]",
 	"array('f', [1, ..., 2])",
-	"{\"a\": \xE2\x80\x9C"
-	"1\xEF\xBC\x8C"
-	"2\xE2\x80\x9D}",
+	"{\"a\": \u201C1\uFF0C2\u201D}",
 };
 
 static void
