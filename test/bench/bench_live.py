@@ -243,14 +243,16 @@ def first_answer(bench: Bench) -> None:
     bench.report.value(figure, float(np.median(seconds)), "s", at_most=target, runs=seconds)
 
     probe = f"(SELECT embedding FROM {table.name} LIMIT 1)"
-    counted = f"SELECT count(*) FROM face_topk('{table.name}', {probe}, {{}})".format
+    # Repeated, so that the search of a small table is still running when the cancel comes.
+    counted = f"""SELECT count(*) FROM generate_series(1, {{repeats}}) n,
+                         face_topk('{table.name}', {probe}, {{k}} + 0 * n)""".format
     waits = []
     for share in (0.1, 0.3, 0.5):
         bench.db.execute("SELECT facevec_stop()")
-        waits.append(cancel(bench.db, counted(10), share * min(seconds)).wall_ms)
+        waits.append(cancel(bench.db, counted(repeats=10_000, k=10), share * min(seconds)).wall_ms)
     bench.report.value("  cancel of its load", max(waits), "ms", at_most=100)
     bench.db.execute(f"SELECT facevec_prewarm('{table.name}')")
-    everything = counted(table.gallery.rows)
-    whole = once(lambda: bench.db.execute(everything)).median / 1000
+    whole = once(lambda: bench.db.execute(counted(repeats=1, k=table.gallery.rows))).median / 1000
+    everything = counted(repeats=10_000, k=table.gallery.rows)
     waits = [cancel(bench.db, everything, share * whole).wall_ms for share in (0.05, 0.2, 0.5)]
     bench.report.value("  cancel of a search for every row", max(waits), "ms", at_most=100)
