@@ -1,5 +1,6 @@
 """Searches by face_topk and face_topk_batch, against brute force."""
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -206,7 +207,12 @@ def dlib_like(bench: Bench) -> None:
 @scenario
 def near_duplicates(bench: Bench) -> None:
     """Thousands of rows that no compact code tells apart."""
-    against_peers(bench, NearDuplicates(bench.rows(gpu=2_000_000, cpu=500_000), 256))
+    gallery = NearDuplicates(bench.rows(gpu=2_000_000, cpu=500_000), 256)
+    # The first rows show few faces, so the first codebook is a poor one and is soon replaced.
+    early = time_search(bench, bench.table(gallery))
+    bench.report.compare(f"{gallery}, before its refit", early, {})
+    time.sleep(4)
+    against_peers(bench, gallery)
 
 
 @scenario
