@@ -89,7 +89,7 @@ begin(CustomScanState *node, EState *estate, int flags)
 	use_heap_slots(scan);
 	scan->key_value = ExecInitExpr(scan->key->expr, &node->ss.ps);
 	scan->conditions = ExecInitQual(list_nth(plan->custom_exprs, SCAN_CONDITIONS), &node->ss.ps);
-	goal_prepare(scan);
+	demand_prepare(scan);
 	scan->rescan_context =
 		AllocSetContextCreate(CurrentMemoryContext, "facevec rescan", ALLOCSET_DEFAULT_SIZES);
 
@@ -159,13 +159,13 @@ start(FaceScan *scan)
 {
 	if (scan->node.ss.ps.state->es_epq_active)
 	{
-		scan->goal = (Goal){.limit = WANT_ALL, .rows_needed = WANT_ALL};
+		scan->demand = (Demand){.limit = WANT_ALL, .rows_needed = WANT_ALL};
 		take_way(scan, WAY_ORDINARY);
 		return;
 	}
 	if (!scan->nearest.search)
 		open_heaps(scan);
-	take_way(scan, goal_evaluate(scan));
+	take_way(scan, demand_evaluate(scan));
 }
 
 static TupleTableSlot *
@@ -186,7 +186,7 @@ next_row(CustomScanState *node)
 		row = ordinary_next(scan, &key, &has_key);
 
 	if (row && has_key && scan->options.ends_at_limit && scan->has_last_key &&
-	    scan->returned >= scan->goal.limit && compare_keys(scan, key, scan->last_key) != 0)
+	    scan->returned >= scan->demand.limit && compare_keys(scan, key, scan->last_key) != 0)
 		row = NULL;
 	if (!row)
 	{

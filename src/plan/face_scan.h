@@ -14,7 +14,7 @@
 #define PLAIN_ROW 0x100
 
 /* What the conditions and the probe come to for one rescan. */
-typedef struct Goal
+typedef struct Demand
 {
 	void *probe;
 	double probe_norm;
@@ -26,7 +26,7 @@ typedef struct Goal
 	bool descends;      /* one of the keys does, which makes NaN near */
 	double norms;       /* for key_reach() */
 	double max_distance;
-} Goal;
+} Demand;
 
 typedef struct Threshold
 {
@@ -110,7 +110,7 @@ typedef struct FaceScan
 
 	MemoryContext rescan_context;
 	Way way;
-	Goal goal;
+	Demand demand;
 	uint64 returned;
 	bool has_last_key;
 	NullableDatum last_key;
@@ -127,10 +127,10 @@ extern int compare_keys(const FaceScan *scan, NullableDatum a, NullableDatum b);
 /* The key of the row in a slot of the relation's type. */
 extern NullableDatum row_key(FaceScan *scan, TupleTableSlot *row);
 
-/* goal.c */
-extern void goal_prepare(FaceScan *scan);
-extern Way goal_evaluate(FaceScan *scan);
-extern void goal_set_reach(FaceScan *scan, double longest_row);
+/* demand.c */
+extern void demand_prepare(FaceScan *scan);
+extern Way demand_evaluate(FaceScan *scan);
+extern void demand_set_reach(FaceScan *scan, double longest_row);
 
 /* nearest.c. Rows come in scan->slot; after the last, spec.abandoned says whether some are left. */
 extern void nearest_prepare(FaceScan *scan);

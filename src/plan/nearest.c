@@ -128,7 +128,7 @@ nearest_prepare(FaceScan *scan)
 static void
 place_odd_rows(FaceScan *scan)
 {
-	const Goal *goal = &scan->goal;
+	const Demand *demand = &scan->demand;
 	Nearest *nearest = &scan->nearest;
 	uint32 zero = scan->key->metric == METRIC_COSINE ? ODD_ZERO : 0;
 	uint32 null_keys = ODD_NULL;
@@ -136,16 +136,16 @@ place_odd_rows(FaceScan *scan)
 	nearest->early_kinds = scan->key->is_rounded ? ODD_EXTREME : 0;
 	nearest->far_kinds = nearest->last_kinds = 0;
 	nearest->plain_kinds = (PLAIN_ROW | ODD_ZERO | ODD_EXTREME) & ~zero & ~nearest->early_kinds;
-	if (scan->key->is_rounded && goal->descends)
+	if (scan->key->is_rounded && demand->descends)
 		nearest->early_kinds |= zero;
 	else if (!scan->key->is_rounded && !scan->key->is_similarity)
 		null_keys |= zero;
-	else if (goal->max_distance >= OPPOSITE)
+	else if (demand->max_distance >= OPPOSITE)
 		nearest->far_kinds = zero;
 
 	/* A similarity's threshold may pass a zero vector whose key in the order is NULL. */
-	if (goal->has_threshold)
-		null_keys &= goal->is_similarity && goal->max_distance >= OPPOSITE ? ODD_ZERO : 0;
+	if (demand->has_threshold)
+		null_keys &= demand->is_similarity && demand->max_distance >= OPPOSITE ? ODD_ZERO : 0;
 	*(scan->options.nulls_first ? &nearest->early_kinds : &nearest->last_kinds) |= null_keys;
 }
 
@@ -157,8 +157,8 @@ repeats_question(FaceScan *scan)
 	StringInfo last = &scan->nearest.batch_question;
 	int length = last->len;
 
-	appendBinaryStringInfo(last, (char *) &scan->goal.max_distance, sizeof(double));
-	appendBinaryStringInfo(last, (char *) &scan->goal.rows_needed, sizeof(uint64));
+	appendBinaryStringInfo(last, (char *) &scan->demand.max_distance, sizeof(double));
+	appendBinaryStringInfo(last, (char *) &scan->demand.rows_needed, sizeof(uint64));
 	appendBinaryStringInfo(last, tags->steps.data, tags->steps.len);
 	appendBinaryStringInfo(last, tags->members.data, tags->members.len);
 
@@ -183,7 +183,7 @@ current_batch(FaceScan *scan)
 
 	if (!batch || batch->is_refused || batch->current == NOT_ANNOUNCED ||
 	    batch->shape.dims != scan->spec.shape.dims ||
-	    memcmp(batch->values + batch->current * bytes, scan->goal.probe, bytes) != 0)
+	    memcmp(batch->values + batch->current * bytes, scan->demand.probe, bytes) != 0)
 		return NULL;
 	batch->is_refused = !repeats_question(scan) || scan->nearest.was_abandoned;
 	return batch->is_refused ? NULL : batch;
@@ -196,13 +196,13 @@ current_batch(FaceScan *scan)
 static uint64
 first_rows(FaceScan *scan)
 {
-	uint64 needed = scan->goal.rows_needed;
+	uint64 needed = scan->demand.rows_needed;
 	double fetches = (double) needed / scan->options.selectivity;
 	double affordable = scan->spec.patience / 2;
 
 	scan->predicate.selectivity = scan->options.selectivity;
 	if (needed == WANT_ALL || fetches * ROUND_MARGIN < affordable ||
-	    (!scan->goal.has_threshold && (double) needed > affordable))
+	    (!scan->demand.has_threshold && (double) needed > affordable))
 		return needed;
 	scan->predicate.selectivity = 1;
 	return (uint64) Min(fetches * (scan->options.selectivity < 1 ? ROUND_MARGIN : 1), affordable);
@@ -211,15 +211,15 @@ first_rows(FaceScan *scan)
 static void
 start_search(FaceScan *scan, ProbeBatch *batch)
 {
-	const Goal *goal = &scan->goal;
+	const Demand *demand = &scan->demand;
 	Nearest *nearest = &scan->nearest;
 	int place = batch ? batch->current : 0;
 
 	if (!batch || batch->serial != nearest->batch_serial || place <= nearest->batch_place)
 	{
 		search_start(nearest->search,
-		             batch ? batch->values + place * value_bytes(batch->shape) : goal->probe,
-		             batch ? batch->count - place : 1, first_rows(scan), goal->max_distance);
+		             batch ? batch->values + place * value_bytes(batch->shape) : demand->probe,
+		             batch ? batch->count - place : 1, first_rows(scan), demand->max_distance);
 		nearest->batch_serial = batch ? batch->serial : 0;
 		nearest->batch_place = place - 1;
 	}
@@ -289,10 +289,10 @@ nearest_start(FaceScan *scan)
 		return;
 
 	/* The error of a float32 inner product grows with the row's length, which was only guessed. */
-	double longest = search_longest(nearest->search), guessed_reach = scan->goal.max_distance;
+	double longest = search_longest(nearest->search), guessed_reach = scan->demand.max_distance;
 
-	goal_set_reach(scan, longest);
-	if (scan->goal.max_distance > guessed_reach)
+	demand_set_reach(scan, longest);
+	if (scan->demand.max_distance > guessed_reach)
 		start_search(scan, NULL);
 }
 
@@ -374,7 +374,7 @@ needed_reach(FaceScan *scan)
 	if (!first)
 		return INFINITY;
 	return scan->options.is_ordered ? key_reach(scan->key, DatumGetFloat8(first->key.value),
-	                                            scan->spec.shape.dims, scan->goal.norms)
+	                                            scan->spec.shape.dims, scan->demand.norms)
 	                                : -INFINITY;
 }
 

@@ -62,7 +62,7 @@ ordinary_prepare(FaceScan *scan)
 static bool
 sorts(const FaceScan *scan)
 {
-	return scan->options.is_ordered && !scan->goal.has_no_key;
+	return scan->options.is_ordered && !scan->demand.has_no_key;
 }
 
 static void
@@ -97,7 +97,7 @@ begin_pass(FaceScan *scan, uint64 bound)
 void
 ordinary_start(FaceScan *scan)
 {
-	uint64 needed = scan->goal.rows_needed;
+	uint64 needed = scan->demand.rows_needed;
 
 	ordinary_prepare(scan);
 	scan->ordinary.skips_bad_values = false;
@@ -126,7 +126,7 @@ measure(FaceScan *scan, TupleTableSlot *row, NullableDatum *key)
 	ResetExprContext(expressions);
 	input->tts_values[place] =
 		slot_getattr(row, scan->ordinary.face_column, &input->tts_isnull[place]);
-	if (!input->tts_isnull[place] && !scan->spec.dims_declared && scan->goal.probe)
+	if (!input->tts_isnull[place] && !scan->spec.dims_declared && scan->demand.probe)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(expressions->ecxt_per_tuple_memory);
 		bool is_valid =

@@ -33,7 +33,7 @@ add_threshold(FaceScan *scan, DistanceKey *key, Expr *limit)
 }
 
 void
-goal_prepare(FaceScan *scan)
+demand_prepare(FaceScan *scan)
 {
 	PlanState *node = &scan->node.ss.ps;
 	CustomScan *plan = (CustomScan *) node->plan;
@@ -101,17 +101,17 @@ has_same_probe(FaceScan *scan, const Threshold *threshold)
 	void *probe = threshold->probe ? evaluate_probe(scan, threshold->probe, &shape, &null) : NULL;
 
 	return !threshold->probe || (probe && shape.dims == scan->spec.shape.dims &&
-	                             memcmp(probe, scan->goal.probe, value_bytes(shape)) == 0);
+	                             memcmp(probe, scan->demand.probe, value_bytes(shape)) == 0);
 }
 
 void
-goal_set_reach(FaceScan *scan, double longest_row)
+demand_set_reach(FaceScan *scan, double longest_row)
 {
-	Goal *goal = &scan->goal;
+	Demand *demand = &scan->demand;
 	ListCell *cell;
 
-	goal->norms = longest_row * goal->probe_norm;
-	goal->max_distance = INFINITY;
+	demand->norms = longest_row * demand->probe_norm;
+	demand->max_distance = INFINITY;
 	foreach(cell, scan->thresholds)
 	{
 		Threshold *threshold = lfirst(cell);
@@ -124,65 +124,65 @@ goal_set_reach(FaceScan *scan, double longest_row)
 		double value = limit.isnull ? copysign(INFINITY, -threshold->key->scale)
 		                            : as_double(limit.value, threshold->limit->expr);
 
-		goal->has_threshold = true;
-		goal->is_similarity |= threshold->key->is_similarity;
-		goal->descends |= threshold->key->scale < 0;
-		goal->max_distance =
-			fmin(goal->max_distance,
-		         key_reach(threshold->key, value, scan->spec.shape.dims, goal->norms));
+		demand->has_threshold = true;
+		demand->is_similarity |= threshold->key->is_similarity;
+		demand->descends |= threshold->key->scale < 0;
+		demand->max_distance =
+			fmin(demand->max_distance,
+		         key_reach(threshold->key, value, scan->spec.shape.dims, demand->norms));
 	}
 }
 
 static void
 evaluate_limit(FaceScan *scan)
 {
-	Goal *goal = &scan->goal;
+	Demand *demand = &scan->demand;
 	NullableDatum count = evaluate(scan, scan->limit), offset = evaluate(scan, scan->offset);
 	double rows = scan->options.rows_needed;
 
-	goal->limit = WANT_ALL;
+	demand->limit = WANT_ALL;
 	if (!count.isnull)
 	{
-		goal->limit = (uint64) Max(DatumGetInt64(count.value), 0) +
-		              (offset.isnull ? 0 : (uint64) Max(DatumGetInt64(offset.value), 0));
-		rows = Max((double) goal->limit, 1);
+		demand->limit = (uint64) Max(DatumGetInt64(count.value), 0) +
+		                (offset.isnull ? 0 : (uint64) Max(DatumGetInt64(offset.value), 0));
+		rows = Max((double) demand->limit, 1);
 	}
 	else if (scan->limit)
 		rows = 0;
 	if (scan->options.is_joined || scan->key->slack > FLT_EPSILON)
 		rows *= SURPLUS;
-	goal->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
+	demand->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
 }
 
 /* Whatever is odd about the probe, the ordinary plan gives it the operator's own meaning. */
 static bool
 has_usable_probe(FaceScan *scan, bool *null)
 {
-	Goal *goal = &scan->goal;
+	Demand *demand = &scan->demand;
 	Shape shape;
 
-	goal->probe = evaluate_probe(scan, scan->probe, &shape, null);
-	goal->has_no_key = *null;
-	if (!goal->probe || (scan->spec.dims_declared && shape.dims != scan->spec.shape.dims))
+	demand->probe = evaluate_probe(scan, scan->probe, &shape, null);
+	demand->has_no_key = *null;
+	if (!demand->probe || (scan->spec.dims_declared && shape.dims != scan->spec.shape.dims))
 		return false;
 	spec_set_dims(&scan->spec, shape.dims);
 
-	uint32 oddity = value_oddity(goal->probe, shape, &goal->probe_norm);
+	uint32 oddity = value_oddity(demand->probe, shape, &demand->probe_norm);
 	bool has_no_direction = oddity == ODD_ZERO && scan->key->metric == METRIC_COSINE;
 
-	goal->has_no_key = has_no_direction && !scan->key->is_rounded && !scan->key->is_similarity;
+	demand->has_no_key = has_no_direction && !scan->key->is_rounded && !scan->key->is_similarity;
 	return !has_no_direction && !(oddity == ODD_EXTREME && scan->key->is_rounded);
 }
 
 Way
-goal_evaluate(FaceScan *scan)
+demand_evaluate(FaceScan *scan)
 {
 	PlanState *node = &scan->node.ss.ps;
 	TagCondition *tags = &scan->predicate.condition;
-	Goal *goal = &scan->goal;
+	Demand *demand = &scan->demand;
 	bool null;
 
-	*goal = (Goal){.is_similarity = scan->key->is_similarity, .descends = scan->key->scale < 0};
+	*demand = (Demand){.is_similarity = scan->key->is_similarity, .descends = scan->key->scale < 0};
 	evaluate_limit(scan);
 	if (!evaluate_tests(scan->tests, node, tags))
 		return WAY_ENDED;
@@ -198,6 +198,6 @@ goal_evaluate(FaceScan *scan)
 		resetStringInfo(&tags->steps);
 		resetStringInfo(&tags->members);
 	}
-	goal_set_reach(scan, USUAL_LENGTH_RATIO * goal->probe_norm);
+	demand_set_reach(scan, USUAL_LENGTH_RATIO * demand->probe_norm);
 	return WAY_NEAREST;
 }
