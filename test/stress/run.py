@@ -6,7 +6,7 @@ import os
 import random
 import signal
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
@@ -23,12 +23,15 @@ ENGINE_FAULTS = ["kill", "sigstop", "stop"]
 BACKEND_FAULTS = ["cancel", "cancel", "terminate", "evict", "recycle", "lag"]
 SURVIVORS = 4  # clients that are never terminated, so that their backends' memory can be watched
 GROWTH_ALLOWED_KB = 8192
+WRITES_A_SEGMENT = 20
+SEGMENTS_AHEAD = 3
 
-# Shared with the clients by fork: each one's count of searches, whether to end, and whether
-# their server is a standby.
+# Shared with the clients by fork: each one's count of searches, whether to end, whether their
+# server is a standby, and whether its primary still writes.
 progress: Any = multiprocessing.RawArray("q", 1024)
 finished: Any = multiprocessing.RawValue("b")
 read_only: Any = multiprocessing.RawValue("b")
+feeding: Any = multiprocessing.RawValue("b")
 
 
 def run_client(dsn: str, number: int, seed: int) -> Counter[str]:
@@ -42,20 +45,32 @@ def run_client(dsn: str, number: int, seed: int) -> Counter[str]:
     return client.tally
 
 
-def feed_standby(dsn: str, seed: int) -> Counter[str]:
-    """Writes on the primary until its standby is promoted."""
-    client = Client(dsn, seed)
-    while read_only.value and not finished.value:
-        for _ in range(50):
-            client.step(reads=False)
-        client.run("SELECT pg_switch_wal()")
-    return client.tally
+def feed_standby(primary: str, standby: str, seed: int) -> Counter[str]:
+    """Writes on the primary, but never far ahead of replay, which shares its cores with readers."""
+    writer, watcher = Client(primary, seed), Client(standby, seed)
+    ends: deque[bytes] = deque(maxlen=SEGMENTS_AHEAD)
+
+    def keeps_up() -> bool:
+        try:
+            replayed = watcher.run(f"SELECT pg_last_wal_replay_lsn() >= '{ends[0].decode()}'")
+            return bool(finished.value or replayed.get_value(0, 0) == b"t")
+        except psycopg.Error as error:
+            watcher.recover(error)
+            return False
+
+    while feeding.value and not finished.value:
+        for _ in range(WRITES_A_SEGMENT):
+            writer.step(reads=False)
+        ends.append(writer.run("SELECT pg_switch_wal()").get_value(0, 0) or b"")
+        if len(ends) == SEGMENTS_AHEAD:
+            wait_until(keeps_up, HANG_SECONDS)
+    return writer.tally
 
 
 class Run:
-    def __init__(self, cluster: Cluster, db: psycopg.Connection[Any], seed: int) -> None:
+    def __init__(self, cluster: Cluster, seed: int) -> None:
         self.cluster = cluster
-        self.db = db
+        self.db = cluster.connect()
         self.random = random.Random(seed)
         self.jobs: list[Future[Counter[str]]] = []
         self.tally: Counter[str] = Counter()
@@ -124,8 +139,28 @@ class Run:
             "cancel": lambda: self.signal_backend("pg_cancel_backend"),
             "terminate": lambda: self.signal_backend("pg_terminate_backend"),
         }
-        wait_until(attempts[fault], HANG_SECONDS)
+        wait_until(lambda: self.unless_in_conflict(attempts[fault]), HANG_SECONDS)
         self.tally[f"fault: {fault}"] += 1
+
+    def unless_in_conflict(self, attempt: Callable[[], object]) -> object:
+        """Replay may cancel any statement on a standby, or end its session."""
+        try:
+            return attempt()
+        except psycopg.Error as error:
+            if "conflict with recovery" not in str(error):
+                raise
+            self.db.close()
+            self.db = self.cluster.connect()
+            return False
+
+    def promote(self) -> None:
+        """A standby first replays the whole archive, which must therefore stop growing."""
+        feeding.value = False
+        self.jobs[-1].result()
+        # pg_promote() would hold a snapshot that replay may have to wait for.
+        self.cluster.run("pg_ctl", "promote", "-w", "-t", HANG_SECONDS, "-D", self.cluster.data)
+        read_only.value = False
+        self.tally["promotions"] += 1
 
     def memory(self) -> dict[str, int]:
         """In kB."""
@@ -145,10 +180,7 @@ class Run:
         for number in range(faults):
             self.wait_for_searches(searches * (number + 1) // (faults + 1))
             if read_only.value and number >= faults * 2 // 3:
-                # pg_promote() would hold a snapshot that replay may have to wait for.
-                self.cluster.run("pg_ctl", "promote", "-w", "-D", self.cluster.data)
-                read_only.value = False
-                self.tally["promotions"] += 1
+                self.promote()
             kinds = ENGINE_FAULTS + BACKEND_FAULTS
             self.inject(kinds[number % len(kinds)])
         self.wait_for_searches(searches)
@@ -189,7 +221,8 @@ def run_phase(
         "enable_sort": "off",  # so that even a small table's ORDER BY takes the index
     }
     environment = {"FACEVEC_FAULTS": str(fault_rate)} if fault_rate else {}
-    progress[:], finished.value, read_only.value = [0] * len(progress), False, standby
+    progress[:], finished.value = [0] * len(progress), False
+    read_only.value = feeding.value = standby
     started = time.monotonic()
     with contextlib.ExitStack() as stack:
         cluster = primary = stack.enter_context(
@@ -200,18 +233,18 @@ def run_phase(
             create_tables(db)
         if standby:
             cluster = stack.enter_context(archive_standby(primary, settings))
-        db = stack.enter_context(cluster.connect())
-        run = Run(cluster, db, seed)
+        run = Run(cluster, seed)
+        stack.callback(lambda: run.db.close())
         with ProcessPoolExecutor(clients + 1, multiprocessing.get_context("fork")) as pool:
             run.jobs = [pool.submit(run_client, cluster.dsn(), i, seed) for i in range(clients)]
             if standby:
-                run.jobs.append(pool.submit(feed_standby, primary.dsn(), seed))
+                run.jobs.append(pool.submit(feed_standby, primary.dsn(), cluster.dsn(), seed))
             try:
                 phase(run)
             finally:
                 finished.value = True
             tally = sum((job.result() for job in run.jobs), run.tally)
-        db.execute("SELECT 1")
+        run.db.execute("SELECT 1")
         log = cluster.log.read_text()
     assert "terminating any other active server processes" not in log, log[-3000:]
     if standby:
