@@ -9,6 +9,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -23,6 +24,7 @@ ENGINE_FAULTS = ["kill", "sigstop", "stop"]
 BACKEND_FAULTS = ["cancel", "cancel", "terminate", "evict", "recycle", "lag"]
 SURVIVORS = 4  # clients that are never terminated, so that their backends' memory can be watched
 GROWTH_ALLOWED_KB = 8192
+CHANNEL_KEPT_KB = 4096  # as in common/channel.h
 WRITES_A_SEGMENT = 20
 SEGMENTS_AHEAD = 3
 
@@ -162,6 +164,12 @@ class Run:
         read_only.value = False
         self.tally["promotions"] += 1
 
+    def shares_only_what_is_kept(self, engine: int) -> bool:
+        """Shared memory is not flat: a connection's buffer fills when it first loads a table."""
+        buffers = Path(f"/proc/{engine}/maps").read_text().count("/memfd:")
+        (backends,) = self.db.execute("SELECT count(*) FROM pg_stat_activity").fetchall()[0]
+        return buffers <= backends and kilobytes(engine, "RssShmem") <= buffers * CHANNEL_KEPT_KB
+
     def memory(self) -> dict[str, int]:
         """In kB."""
         query = "SELECT pid FROM pg_stat_activity WHERE application_name = 'survivor'"
@@ -169,8 +177,9 @@ class Run:
         (devices,) = self.db.execute("SELECT sum(used_bytes) FROM facevec_devices").fetchall()[0]
         engine = engine_pid(self.cluster)
         assert engine
+        wait_until(lambda: self.shares_only_what_is_kept(engine), HANG_SECONDS)
         return {
-            "engine": kilobytes(engine, "RssAnon") + kilobytes(engine, "RssShmem"),
+            "engine": kilobytes(engine, "RssAnon"),
             "caches": int(devices) // 1024,
             "backend": max(backends),
         }
