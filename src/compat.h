@@ -9,6 +9,11 @@
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
+
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #else

@@ -6,8 +6,20 @@
 
 #include "common/value.h"
 
-/* A HOT root: block number << 16 | offset number. */
+/* A HOT root. */
 typedef uint64_t RowId;
+
+static inline RowId
+row_id(uint32_t block, uint16_t offset)
+{
+	return (RowId) block << 16 | offset;
+}
+
+static inline uint32_t
+row_block(RowId row)
+{
+	return (uint32_t) (row >> 16);
+}
 
 /* A tag is a number that is kept beside each row, for conditions. The mirror names it; never 0. */
 typedef uint64_t TagId;

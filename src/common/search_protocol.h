@@ -63,6 +63,10 @@ typedef struct SearchHead
 	 * status is STATUS_TOO_LARGE. 0 leaves the limit to the engine.
 	 */
 	uint64_t most_candidates;
+
+	/* Any `want` rows within max_distance will do, so the engine may stop once it has them. */
+	uint32_t takes_any;
+	uint32_t unused;
 } SearchHead;
 
 /* A request's body is the head and then the arrays, in this order. */
@@ -121,7 +125,8 @@ typedef struct SearchReply
  * Every chosen row that is not among the candidates is farther than `rest_bound` (strictly),
  * farther than max_distance, or has no distance. INFINITY means that nothing is left to ask for.
  * Otherwise at least `want` chosen rows are within `rest_bound`, so one request is enough unless
- * some of them are invisible or filtered out.
+ * some of them are invisible or filtered out. A search that takes any rows and was stopped early
+ * gets -INFINITY, which says nothing of the rest.
  */
 typedef struct ProbeAnswer
 {

@@ -6,18 +6,6 @@
 
 #include "common/engine_protocol.h"
 
-static inline RowId
-row_id(BlockNumber block, OffsetNumber offset)
-{
-	return (RowId) block << 16 | offset;
-}
-
-static inline BlockNumber
-row_block(RowId row)
-{
-	return (BlockNumber) (row >> 16);
-}
-
 static inline ItemPointerData
 row_tid(RowId row)
 {

@@ -5,6 +5,7 @@
 
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
 #include "optimizer/tlist.h"
 
 #include "plan/face_path.h"
@@ -67,23 +68,23 @@ round_cost(const FacePath *face, const Path *ordinary)
 
 	if (expects_engine(face))
 		round = engine_round_cost(face->scanned.tuples, face->shape) * MICROSECOND_COST *
-		        cpu_operator_cost * (face->options.batch_param == NO_BATCH ? 1 : BATCH_SHARE);
+		        cpu_operator_cost * (face->options.batch_param == NO_PARAM ? 1 : BATCH_SHARE);
 	if (face->engine_share < 1)
 		round += CONDITION_COST * cpu_operator_cost;
 	return Min(round, Max(round * scan / (scan + toast_cost(face)), scan * LEAST_ROUND_SHARE));
 }
 
-/* Where few rows pass after all, the ordinary plan reads few values, so those count only if sure.
- */
+/* The server's costs share out only the work on rows among workers, not that on pages. */
 static double
-patience(const FacePath *face, const Path *ordinary)
+patience(const Path *ordinary, Cost beyond_its_cost, Cost each_row)
 {
-	Cost time = ordinary->total_cost + (face->options.selectivity < 1 ? 0 : toast_cost(face));
+	Cost time = ordinary->total_cost + beyond_its_cost;
 
-	/* The server's costs share out only the work on rows among workers, not that on pages. */
 	if (IsA(ordinary, GatherPath))
 		time /= ((const GatherPath *) ordinary)->num_workers + 1;
-	return Max(LEAST_PATIENCE, PATIENCE_SHARE * time / FETCH_COST);
+	else if (IsA(ordinary, GatherMergePath))
+		time /= ((const GatherMergePath *) ordinary)->num_workers + 1;
+	return Max(LEAST_PATIENCE, PATIENCE_SHARE * time / each_row);
 }
 
 double
@@ -115,8 +116,26 @@ estimate_face_path(FacePath *face, Path *path, const Path *ordinary)
 
 	path->startup_cost = round_cost(face, ordinary);
 	path->total_cost = path->startup_cost + Max(fetched, 1) * ROW_COST * cpu_operator_cost;
-	face->options.patience = patience(face, ordinary);
+	/* Where few rows pass after all, the ordinary plan reads few values: they count only if sure.
+	 */
+	face->options.patience = patience(ordinary, selectivity < 1 ? 0 : toast_cost(face), FETCH_COST);
 	face->options.rows_needed = planned_rows_needed(face);
+}
+
+void
+estimate_attempt(FacePath *face, const Path *joined, const Path *ordinary, int param)
+{
+	const RelOptInfo *named = face->scanned.rel;
+
+	if (named->top_parent_relids)
+		named = find_base_rel(face->scanned.root, bms_singleton_member(named->top_parent_relids));
+
+	Cost joining = (joined->total_cost - joined->startup_cost) / named->rows;
+
+	face->options.attempt_param = param;
+	face->options.join_selectivity = Min(joined->rows / named->rows, 1);
+	face->options.patience =
+		Min(face->options.patience, patience(ordinary, 0, FETCH_COST + joining));
 }
 
 /* To be sorted, its rows need the column. */

@@ -10,6 +10,7 @@
 #include "heap/oddity.h"
 #include "plan/conditions.h"
 #include "plan/face_scan.h"
+#include "plan/nodes.h"
 #include "plan/values.h"
 
 /*
@@ -17,6 +18,8 @@
  * scans read a row or two past the limit, which the search's own spare candidates cover.
  */
 #define SURPLUS 8
+/* Where there is an estimate of that share, this many times the rows that it calls for. */
+#define ESTIMATED_SURPLUS 3
 /* The rows of one model are about as long as its probes. */
 #define USUAL_LENGTH_RATIO 4
 
@@ -70,12 +73,7 @@ demand_prepare(FaceScan *scan)
 static NullableDatum
 evaluate(FaceScan *scan, ExprState *state)
 {
-	NullableDatum result = {.isnull = true};
-
-	if (state)
-		result.value =
-			ExecEvalExprSwitchContext(state, scan->node.ss.ps.ps_ExprContext, &result.isnull);
-	return result;
+	return evaluate_if_any(state, scan->node.ss.ps.ps_ExprContext);
 }
 
 /* In the rescan's memory. NULL if it is NULL or is no list of numbers. */
@@ -133,24 +131,28 @@ demand_set_reach(FaceScan *scan, double longest_row)
 	}
 }
 
+static double
+with_surplus(const FaceScan *scan, double rows)
+{
+	const ScanOptions *options = &scan->options;
+
+	if (scan->key->slack > FLT_EPSILON || (options->is_joined && options->join_selectivity == 0))
+		return rows * SURPLUS;
+	if (!options->is_joined)
+		return rows;
+	/* An estimate alone does not make the scan give way before it has asked. */
+	return Min(rows * ESTIMATED_SURPLUS / options->join_selectivity,
+	           Max(rows * ESTIMATED_SURPLUS, options->patience / 2));
+}
+
 static void
 evaluate_limit(FaceScan *scan)
 {
 	Demand *demand = &scan->demand;
-	NullableDatum count = evaluate(scan, scan->limit), offset = evaluate(scan, scan->offset);
-	double rows = scan->options.rows_needed;
+	double rows = scan->limit ? 0 : scan->options.rows_needed;
 
-	demand->limit = WANT_ALL;
-	if (!count.isnull)
-	{
-		demand->limit = (uint64) Max(DatumGetInt64(count.value), 0) +
-		                (offset.isnull ? 0 : (uint64) Max(DatumGetInt64(offset.value), 0));
-		rows = Max((double) demand->limit, 1);
-	}
-	else if (scan->limit)
-		rows = 0;
-	if (scan->options.is_joined || scan->key->slack > FLT_EPSILON)
-		rows *= SURPLUS;
+	demand->limit = limit_with_offset(scan->limit, scan->offset, scan->node.ss.ps.ps_ExprContext);
+	rows = with_surplus(scan, demand->limit == WANT_ALL ? rows : Max((double) demand->limit, 1));
 	demand->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
 }
 

@@ -1,4 +1,4 @@
-/* A face scan while it is being planned, which three files share. */
+/* A face scan while it is being planned, which the planner's files share. */
 #ifndef FACEVEC_PLAN_FACE_PATH_H
 #define FACEVEC_PLAN_FACE_PATH_H
 
@@ -19,7 +19,9 @@ typedef struct FacePath
 	double engine_share; /* of the rows, after the conditions that the engine tests exactly */
 } FacePath;
 
-/* path.c */
+/* path.c. NULL for any other path. */
+extern FacePath *face_path_of(const Path *path);
+
 extern ConditionUse condition_use(const FacePath *face, RestrictInfo *condition);
 
 /* Not so where the server must sort or group all of its rows. */
@@ -28,12 +30,18 @@ extern bool may_end_early(const FacePath *face);
 /* NULL if the scan cannot evaluate it, or if it says nothing of how many rows the scan returns. */
 extern Node *usable_limit(const FacePath *face, Node *limit);
 
+/* Whether that holds for the query's LIMIT, and for its OFFSET if it has one. */
+extern bool has_usable_limit(const FacePath *face);
+
 /* cost.c. The path to give way to, or NULL. */
 extern Path *fallback_path(const FacePath *face);
 
 /* As in ScanOptions. */
 extern double planned_rows_needed(const FacePath *face);
 extern void estimate_face_path(FacePath *face, Path *path, const Path *ordinary);
+
+/* For a scan that orders the result `joined`, which the path `ordinary` gives as well. */
+extern void estimate_attempt(FacePath *face, const Path *joined, const Path *ordinary, int param);
 
 /* scan_plan.c */
 extern Plan *make_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,

@@ -18,13 +18,10 @@
 
 #include "compat.h"
 #include "mirror/mirror.h"
+#include "plan/attempt.h"
 #include "plan/face_scan.h"
+#include "plan/nodes.h"
 #include "privacy.h"
-
-#if PG_VERSION_NUM >= 180000
-#include "commands/explain_format.h"
-#include "commands/explain_state.h"
-#endif
 
 int
 compare_keys(const FaceScan *scan, NullableDatum a, NullableDatum b)
@@ -133,9 +130,23 @@ show_position(FaceScan *scan)
 		!is_nearest && is_scan ? ((ScanState *) plan)->ss_ScanTupleSlot : scan->slot;
 }
 
+/* Returns false if there is no attempt to fail. */
+static bool
+fail_attempt(FaceScan *scan)
+{
+	Attempt *attempt = left_in_param(&scan->node, scan->options.attempt_param);
+
+	if (!attempt || !attempt->is_open)
+		return false;
+	attempt->has_failed = true;
+	return true;
+}
+
 static void
 take_way(FaceScan *scan, Way way)
 {
+	if (way == WAY_ORDINARY && fail_attempt(scan))
+		way = WAY_ENDED;
 	scan->way = way;
 	if (way == WAY_NEAREST)
 	{

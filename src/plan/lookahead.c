@@ -21,6 +21,7 @@ typedef struct Lookahead
 	CustomScanState node;
 	ExprState *probe;
 	Metric metric;
+	int param;
 	ProbeBatch batch;
 
 	MemoryContext context; /* of the rows and their probes */
@@ -58,25 +59,13 @@ begin(CustomScanState *node, EState *estate, int flags)
 	estate->es_jit_flags = PGJIT_NONE;
 	node->custom_ps = list_make1(ExecInitNode(linitial(plan->custom_plans), estate, flags));
 	ahead->probe = ExecInitExpr(linitial(plan->custom_exprs), &node->ss.ps);
+	ahead->param = linitial_int(plan->custom_private);
 	ahead->metric = lsecond_int(plan->custom_private);
 	ahead->slot =
 		ExecInitExtraTupleSlot(estate, ExecGetResultType(input_of(ahead)), &TTSOpsMinimalTuple);
 	ahead->context =
 		AllocSetContextCreate(CurrentMemoryContext, "facevec lookahead", ALLOCSET_DEFAULT_SIZES);
-	estate->es_param_exec_vals[linitial_int(plan->custom_private)].value =
-		PointerGetDatum(&ahead->batch);
 	rewind_rows(ahead);
-}
-
-/* Makes the row the one that expressions read. */
-static TupleTableSlot *
-show_row(Lookahead *ahead, TupleTableSlot *row)
-{
-	TupleTableSlot *scan = ahead->node.ss.ss_ScanTupleSlot;
-
-	ResetExprContext(ahead->node.ss.ps.ps_ExprContext);
-	ahead->node.ss.ps.ps_ExprContext->ecxt_scantuple = scan;
-	return store_leading_columns(scan, row);
 }
 
 /* Returns the probe's place in the batch. */
@@ -126,7 +115,7 @@ read_ahead(Lookahead *ahead)
 		ahead->rows[ahead->count] = ExecCopySlotMinimalTuple(row);
 		MemoryContextSwitchTo(caller);
 		bytes += ahead->rows[ahead->count]->t_len;
-		(void) show_row(ahead, row);
+		(void) show_input_row(&ahead->node, row);
 		ahead->places[ahead->count++] =
 			ahead->batch.is_refused ? NOT_ANNOUNCED : announce(ahead, &values);
 	}
@@ -145,11 +134,10 @@ next_row(CustomScanState *node)
 	if (ahead->next == ahead->count)
 		return NULL;
 	ahead->batch.current = ahead->places[ahead->next];
-
-	TupleTableSlot *row =
-		show_row(ahead, ExecStoreMinimalTuple(ahead->rows[ahead->next++], ahead->slot, false));
-
-	return node->ss.ps.ps_ProjInfo ? ExecProject(node->ss.ps.ps_ProjInfo) : row;
+	/* Each time, since both plans of an attempt may have a node for this parameter. */
+	node->ss.ps.state->es_param_exec_vals[ahead->param].value = PointerGetDatum(&ahead->batch);
+	ExecStoreMinimalTuple(ahead->rows[ahead->next++], ahead->slot, false);
+	return project_shown_row(node, show_input_row(node, ahead->slot));
 }
 
 static void

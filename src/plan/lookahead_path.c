@@ -5,8 +5,9 @@
 #include "optimizer/optimizer.h"
 
 #include "compat.h"
+#include "plan/face_path.h"
 #include "plan/lookahead.h"
-#include "plan/path.h"
+#include "plan/path_tree.h"
 
 typedef struct Feed
 {
@@ -28,42 +29,16 @@ parameters_to_columns(Node *node, List *parameters)
 	return expression_tree_mutator(node, parameters_to_columns, parameters);
 }
 
-/* The input that a path starts by reading, or NULL. */
-static Path *
-first_input(Path *path)
-{
-	switch (nodeTag(path))
-	{
-		case T_SubqueryScanPath:
-			return ((SubqueryScanPath *) path)->subpath;
-		case T_LimitPath:
-			return ((LimitPath *) path)->subpath;
-		case T_ProjectionPath:
-			return ((ProjectionPath *) path)->subpath;
-		case T_SortPath:
-		case T_IncrementalSortPath:
-			return ((SortPath *) path)->subpath;
-		case T_AggPath:
-			return ((AggPath *) path)->subpath;
-		case T_MemoizePath:
-			return ((MemoizePath *) path)->subpath;
-		case T_NestPath:
-			return ((JoinPath *) path)->outerjoinpath;
-		default:
-			return NULL;
-	}
-}
-
 static bool
 find_feed(Path *path, Feed *feed)
 {
-	const DistanceKey *key = batched_key(path, &feed->batch_param);
+	const FacePath *face = face_path_of(path);
 
-	if (key)
+	if (face)
 	{
-		feed->probe = (Node *) key->probe;
-		feed->metric = key->metric;
-		return true;
+		*feed = (Feed){(Node *) face->goal.key->probe, face->goal.key->metric,
+		               face->options.batch_param};
+		return feed->batch_param != NO_PARAM;
 	}
 	if (!first_input(path) || !find_feed(first_input(path), feed))
 		return false;
@@ -120,15 +95,9 @@ add_lookahead(PlannerInfo *root, List *paths)
 		if (root->tuple_fraction > 0 && contain_volatile_functions((Node *) root->parse))
 			return;
 
-		CustomPath *path = makeNode(CustomPath);
+		CustomPath *path = path_over(join->outerjoinpath, &path_methods);
 
-		path->path = *join->outerjoinpath;
-		path->path.type = T_CustomPath;
-		path->path.pathtype = T_CustomScan;
-		path->path.parallel_aware = false;
-		path->custom_paths = list_make1(join->outerjoinpath);
 		path->custom_private = list_make1(memcpy(palloc(sizeof feed), &feed, sizeof feed));
-		path->methods = &path_methods;
 		join->outerjoinpath = &path->path;
 	}
 }

@@ -13,6 +13,7 @@
 #include "heap/oddity.h"
 #include "heap/rows.h"
 #include "plan/face_scan.h"
+#include "plan/nodes.h"
 #include "plan/values.h"
 #include "search/route.h"
 
@@ -121,6 +122,8 @@ nearest_prepare(FaceScan *scan)
 	scan->has_map = palloc0(scan->spec.heap_count * sizeof(bool));
 	scan->nearest.waiting = (pairingheap){earlier_first, scan};
 	scan->nearest.search = search_begin(&scan->spec, scan->key->metric);
+	if (!scan->options.is_ordered)
+		search_forgo_order(scan->nearest.search);
 	initStringInfo(&scan->nearest.batch_question);
 }
 
@@ -174,11 +177,7 @@ repeats_question(FaceScan *scan)
 static ProbeBatch *
 current_batch(FaceScan *scan)
 {
-	if (scan->options.batch_param == NO_BATCH)
-		return NULL;
-
-	ProbeBatch *batch = (ProbeBatch *) DatumGetPointer(
-		scan->node.ss.ps.state->es_param_exec_vals[scan->options.batch_param].value);
+	ProbeBatch *batch = left_in_param(&scan->node, scan->options.batch_param);
 	size_t bytes = value_bytes(scan->spec.shape);
 
 	if (!batch || batch->is_refused || batch->current == NOT_ANNOUNCED ||
@@ -278,7 +277,9 @@ nearest_start(FaceScan *scan)
 	nearest->was_abandoned |= scan->spec.abandoned;
 	scan->spec.abandoned = false;
 	scan->spec.patience = engine_is_forced() ? INFINITY : scan->options.patience;
-	scan->spec.predicate = scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded
+	/* A search with no predicate never gives way. */
+	scan->spec.predicate = scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded ||
+	                               scan->options.attempt_param != NO_PARAM
 	                           ? &scan->predicate
 	                           : NULL;
 	scan->spec.abandoned = matches_abound(scan);

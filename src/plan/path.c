@@ -55,7 +55,7 @@ condition_use(const FacePath *face, RestrictInfo *condition)
 
 	if (is_policy || (face->hides_by_any_condition && !is_threshold(face, condition->clause)))
 		return USE_TO_HIDE;
-	if (face->options.batch_param != NO_BATCH &&
+	if (face->options.batch_param != NO_PARAM &&
 	    changes_by_outer_row(face, (Node *) condition->clause) &&
 	    selectivity_of(face, condition) >= MILD_SELECTIVITY)
 		return USE_AFTER_FETCH;
@@ -140,6 +140,15 @@ usable_limit(const FacePath *face, Node *limit)
 }
 
 bool
+has_usable_limit(const FacePath *face)
+{
+	const Query *query = face->scanned.root->parse;
+
+	return usable_limit(face, query->limitCount) &&
+	       usable_limit(face, query->limitOffset) == query->limitOffset;
+}
+
+bool
 add_face_path(const Scanned *scanned, ScanGoal goal)
 {
 	PlannerInfo *root = scanned->root;
@@ -153,7 +162,8 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	                    .nulls_first = goal.order && goal.order->pk_nulls_first,
 	                    .is_joined = is_joined(scanned) && !goal.ends_at_limit,
 	                    .ends_at_limit = goal.ends_at_limit,
-	                    .batch_param = NO_BATCH,
+	                    .batch_param = NO_PARAM,
+	                    .attempt_param = NO_PARAM,
 	                    .selectivity = 1},
 	                   is_read_for_another_role(scanned, goal.key->attnum),
 	                   .engine_share = 1};
@@ -161,10 +171,7 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 		face->options.batch_param = assign_special_exec_param(root);
 	/* A join that discards hidden rows, nearest first, would count them. */
 	if ((face->hides_by_any_condition && goal.order && face->options.is_joined) ||
-	    !study_relation(face, parameters) ||
-	    (goal.ends_at_limit &&
-	     (!usable_limit(face, root->parse->limitCount) ||
-	      usable_limit(face, root->parse->limitOffset) != root->parse->limitOffset)))
+	    !study_relation(face, parameters) || (goal.ends_at_limit && !has_usable_limit(face)))
 		return false;
 
 	/* The server sorts all rows within a threshold better, since it need not carry their faces. */
@@ -195,14 +202,12 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	return true;
 }
 
-const DistanceKey *
-batched_key(const Path *path, int *batch_param)
+FacePath *
+face_path_of(const Path *path)
 {
-	if (!IsA(path, CustomPath) || ((const CustomPath *) path)->methods != &path_methods)
-		return NULL;
+	const CustomPath *custom = (const CustomPath *) path;
 
-	const FacePath *face = linitial(((const CustomPath *) path)->custom_private);
-
-	*batch_param = face->options.batch_param;
-	return *batch_param == NO_BATCH ? NULL : face->goal.key;
+	return IsA(path, CustomPath) && custom->methods == &path_methods
+	           ? linitial(custom->custom_private)
+	           : NULL;
 }

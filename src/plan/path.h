@@ -19,7 +19,4 @@ typedef struct ScanGoal
 /* Returns false if a face scan would be wrong or would tell of hidden rows. */
 extern bool add_face_path(const Scanned *scanned, ScanGoal goal);
 
-/* For a face scan whose probe changes from row to row of a join: its key, and its batch_param. */
-extern const DistanceKey *batched_key(const Path *path, int *batch_param);
-
 #endif

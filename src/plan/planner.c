@@ -12,6 +12,7 @@
 #include "utils/typcache.h"
 
 #include "compat.h"
+#include "plan/attempt.h"
 #include "plan/lookahead.h"
 #include "plan/path.h"
 #include "plan/planner.h"
@@ -262,6 +263,8 @@ finish_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input
 		restore_partition_count(((MinMaxAggInfo *) lfirst(cell))->subroot);
 	if (next_upper_hook)
 		next_upper_hook(root, stage, input, output, extra);
+	if (stage == UPPERREL_ORDERED)
+		add_attempts(root, output);
 }
 
 static void
@@ -292,6 +295,7 @@ install_planner_hooks(void)
 {
 	RegisterCustomScanMethods(&face_scan_methods);
 	RegisterCustomScanMethods(&lookahead_methods);
+	RegisterCustomScanMethods(&attempt_methods);
 	next_planner_hook = planner_hook;
 	planner_hook = plan_query;
 	next_relation_hook = set_rel_pathlist_hook;

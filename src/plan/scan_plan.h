@@ -31,18 +31,20 @@ typedef enum ConditionUse
 	USE_TO_HIDE, /* the user may not know of rows that fail it, so the engine must test it all */
 } ConditionUse;
 
-#define NO_BATCH (-1)
+#define NO_PARAM (-1)
 
 typedef struct ScanOptions
 {
 	bool is_ordered;
 	bool nulls_first;
 	bool is_joined;
-	bool ends_at_limit; /* nothing above it can use a row past the limit and its ties */
-	int batch_param;    /* where a lookahead node may leave a ProbeBatch, or NO_BATCH */
-	double rows_needed; /* without a limit; 0 for all */
-	double selectivity; /* as in Predicate */
-	double patience;    /* as in ScanSpec */
+	bool ends_at_limit;      /* nothing above it can use a row past the limit and its ties */
+	int batch_param;         /* where a lookahead node may leave a ProbeBatch, or NO_PARAM */
+	int attempt_param;       /* where an attempt node may leave its Attempt, or NO_PARAM */
+	double join_selectivity; /* the estimated share of its rows that the join keeps; 0 if unknown */
+	double rows_needed;      /* without a limit; 0 for all */
+	double selectivity;      /* as in Predicate */
+	double patience;         /* as in ScanSpec */
 } ScanOptions;
 
 extern const CustomScanMethods face_scan_methods;

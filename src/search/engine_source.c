@@ -49,7 +49,8 @@ propose(Route *route, Question question)
 	                                  .metric = question.metric,
 	                                  .probe_count = question.count,
 	                                  .cache_count = route->heap_count,
-	                                  .most_candidates = most_candidates(route, question)},
+	                                  .most_candidates = most_candidates(route, question),
+	                                  .takes_any = question.takes_any},
 	                         .probes = question.probes};
 
 	if (spec->predicate)

@@ -94,7 +94,7 @@ verify_row(Search *search, const Row *row)
 	Match *match = palloc(sizeof *match + outputs_size(spec, row->outputs));
 
 	/* A source whose bound was too high would show here, as a row that comes too late. */
-	Assert(distance >= search->last_returned);
+	Assert(distance >= search->last_returned || search->question.takes_any);
 	*match = (Match){.distance = distance, .root = row->root, .heap = row->heap};
 	(void) outputs_copy(spec, row->outputs, match->outputs);
 	pairingheap_add(&search->verified, &match->node);
@@ -151,7 +151,8 @@ verify_group(Search *search, CandidateStream *stream, double ceiling)
 static void
 advance(Search *search, CandidateStream *stream, double ceiling)
 {
-	bool has_candidate = stream->next < stream->end && stream->next->bound <= stream->beyond;
+	bool has_candidate = stream->next < stream->end &&
+	                     (stream->next->bound <= stream->beyond || search->question.takes_any);
 	MemoryContext caller =
 		MemoryContextSwitchTo(has_candidate ? search->probe_context : search->context);
 
@@ -182,7 +183,8 @@ search_next(Search *search, double ceiling)
 				frontier = stream_frontier(nearest);
 			}
 
-		if (nearest_verified(search, NAN) <= Min(frontier, ceiling))
+		if (nearest_verified(search, NAN) <=
+		    (search->question.takes_any ? ceiling : Min(frontier, ceiling)))
 		{
 			Match *match = (Match *) pairingheap_remove_first(&search->verified);
 
@@ -235,7 +237,13 @@ search_start(Search *search, const void *probes, int count, uint64 rows_needed, 
 	search->rows_needed = Max(rows_needed, 1);
 	search->has_probe = false;
 	for (int i = 0; i < search->stream_count; i++)
-		stream_reset(&search->streams[i], search->rows_needed);
+		stream_reset(&search->streams[i], search->rows_needed, search->question.takes_any);
+}
+
+void
+search_forgo_order(Search *search)
+{
+	search->question.takes_any = true;
 }
 
 Search *

@@ -33,6 +33,9 @@ typedef struct Search Search;
 /* Memory comes from the context that is current now. */
 extern Search *search_begin(ScanSpec *spec, Metric metric);
 
+/* Its rows then come in any order, which lets the engine stop at the first that it meets. */
+extern void search_forgo_order(Search *search);
+
 /*
  * `probes` are `count` values of spec->shape, end to end, for which value_has_distance() holds.
  * They must stay valid until the next start. `rows_needed` is a hint of how many rows a probe will

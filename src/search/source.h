@@ -14,6 +14,7 @@ typedef struct Question
 	int count;
 	uint64 want;
 	double max_distance;
+	bool takes_any;
 	bool repeated; /* an earlier answer for these probes fell short */
 } Question;
 

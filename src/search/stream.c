@@ -28,13 +28,18 @@
 /* A batch is asked again as a whole once more than one probe in this many has fallen short. */
 #define TOLERATED_SHORTFALLS 16
 
-/* Candidates are verified only as needed, so a few spare ones cost the engine alone. */
+/*
+ * Candidates are verified only as needed, so a few spare ones cost the engine alone. But they would
+ * keep it from stopping where any rows will do and only just enough exist.
+ */
 static uint64
-first_round_size(uint64 rows_needed, bool discards)
+first_round_size(uint64 rows_needed, bool discards, bool takes_any)
 {
 	if (rows_needed >= (uint64) COUNTLESS)
 		return WANT_ALL;
-	return discards ? 4 * rows_needed + 16 : rows_needed + rows_needed / 8 + 2;
+	if (discards)
+		return 4 * rows_needed + 16;
+	return rows_needed + rows_needed / 8 + (takes_any ? 0 : 2);
 }
 
 /* Two standard deviations above the mean, so that one search in fifty needs another round. */
@@ -75,13 +80,13 @@ drop(Answers **answers)
 }
 
 void
-stream_reset(CandidateStream *stream, uint64 rows_needed)
+stream_reset(CandidateStream *stream, uint64 rows_needed, bool takes_any)
 {
 	const ScanSpec *spec = stream->route.spec;
 	bool discards = !spec->open_query && spec->predicate && spec->predicate->selectivity < 1;
 
 	drop(&stream->shared);
-	stream->shared_size = first_round_size(rows_needed, discards);
+	stream->shared_size = first_round_size(rows_needed, discards, takes_any);
 	if (discards)
 		stream->shared_size =
 			Max(stream->shared_size, rows_to_examine(rows_needed, spec->predicate->selectivity));

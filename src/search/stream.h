@@ -29,7 +29,7 @@ typedef struct CandidateStream
 } CandidateStream;
 
 /* Forgets the probes of an earlier start. */
-extern void stream_reset(CandidateStream *stream, uint64 rows_needed);
+extern void stream_reset(CandidateStream *stream, uint64 rows_needed, bool takes_any);
 
 /* `question` has the current probe and all that follow; its `want` is the stream's to choose. */
 extern void stream_next_probe(CandidateStream *stream, Question question);

@@ -3,41 +3,39 @@
 import itertools
 import json
 import struct
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import psycopg
 from harness.binary import copy_data
-from harness.devices import has_gpu
 
-from bench.lib import Bench, Statement, Timing, scenario, topk_query
+from bench.lib import Bench, Statement, scenario, topk_query
+from bench.lib.lines import (
+    TIMED_PROBES,
+    Call,
+    Connection,
+    Expected,
+    K,
+    Lines,
+    assert_on_engine,
+    by_turns,
+    connect,
+    ordered,
+    policy,
+    top,
+    top_of,
+    visitor_lines,
+)
 from bench.lib.searches import check_answers
 from bench.lib.tables import CORES
 from bench.lib.tenants import SHARES, TENANTS, Reference, TenantTable, tenant_table
 from bench.lib.timing import column
 
-Connection = psycopg.Connection[Any]
-Call = Callable[[bytes], Any]  # of one probe
-Expected = Callable[[Reference], list[int]]
-
-K = 10
 THRESHOLD = 0.6  # no stranger has a row so near
-SECONDS_A_LINE = 0.25
-FEWEST_RUNS = 3
-TIMED_PROBES = 100
 JOINED_PROBES = 10_000
 PARTITIONS = 128
-# A line that misses the engine must not use up the whole run.
-TIME_LIMIT = "statement_timeout = '20s'"
-PLAIN = "enable_indexscan = off"
-
-
-def top(reference: Reference) -> list[int]:
-    return reference.nearest(K)
 
 
 def matches(reference: Reference) -> list[int]:
@@ -46,10 +44,6 @@ def matches(reference: Reference) -> list[int]:
 
 def count(reference: Reference) -> list[int]:
     return [len(matches(reference))]
-
-
-def top_of(kept: np.ndarray) -> Expected:
-    return lambda reference: reference.nearest(K, kept)
 
 
 # The parameters are the probe, the same probe again, the threshold, one less it, and k.
@@ -91,87 +85,6 @@ SPELLINGS: dict[str, tuple[str, Expected]] = {
 }
 
 
-def by_turns(ours: Call, base: Call, probes: Sequence[bytes]) -> tuple[Timing, Timing]:
-    """So that whatever else the host does slows both alike."""
-    seconds: tuple[list[float], list[float]] = [], []
-    deadline = time.perf_counter() + SECONDS_A_LINE
-    for probe in itertools.cycle(probes):
-        for call, samples in zip((ours, base), seconds, strict=True):
-            start = time.perf_counter()
-            call(probe)
-            samples.append(time.perf_counter() - start)
-        if time.perf_counter() > deadline and len(samples) >= FEWEST_RUNS:
-            break
-    return Timing.of(seconds[0]), Timing.of(seconds[1])
-
-
-@contextmanager
-def connect(bench: Bench, *settings: str) -> Iterator[Connection]:
-    with bench.cluster.connect() as db:
-        db.execute("".join(f"SET {setting};" for setting in (TIME_LIMIT, *settings)))
-        yield db
-
-
-def assert_on_engine(bench: Bench, db: Connection, figure: str) -> None:
-    path = db.execute("SELECT path FROM facevec_last_search()").fetchall()
-    assert path == [(bench.device,)], f"{figure} took the path {path}"
-
-
-class Lines:
-    """Checks and times searches for one kind of probe."""
-
-    def __init__(self, bench: Bench, table: TenantTable, probes: np.ndarray) -> None:
-        self.bench = bench
-        self.probes = table.parameters(probes)
-        self.references = [Reference(table, probe) for probe in probes[:2]]
-        self.topk = Statement(bench.db, topk_query(table, K))
-        # The cache is loaded once, with every column that is filtered on.
-        bench.db.execute(
-            f"""SELECT FROM {table.name}
-                 WHERE tenant >= 0 AND account IS NOT NULL AND band >= 0 AND lean >= 0
-                 ORDER BY embedding <=> %s::real[]::facevec LIMIT 1""",
-            [probes[0].tolist()],
-        )
-        self.check("face_topk", self.topk, top)
-        self.warm_up(self.topk)
-
-    def warm_up(self, search: Call) -> None:
-        """For both sides alike: a backend's first touch of a shared buffer is a page fault."""
-        for probe in self.probes:
-            search(probe)
-
-    def check(self, figure: str, search: Call, expected: Expected) -> None:
-        for probe, reference in zip(self.probes, self.references, strict=False):
-            found = list(column(search(probe), "id", ">i8"))
-            assert found == expected(reference), f"{figure} gave {found}"
-
-    def against_topk(self, figure: str, db: Connection, search: Call, expected: Expected) -> None:
-        self.check(figure, search, expected)
-        assert_on_engine(self.bench, db, figure)
-        self.warm_up(search)
-        ours, base = by_turns(search, self.topk, self.probes)
-        self.bench.report.slowdown(figure, ours, "face_topk", base, 1.3)
-
-    def against_plain(self, figure: str, query: str, kept: np.ndarray, *settings: str) -> None:
-        # A search that is told which device to use never gives way to a plain scan.
-        if self.bench.on_gpu == has_gpu():
-            settings = ("facevec.device = auto", *settings)
-        with connect(self.bench, *settings) as db, connect(self.bench, PLAIN, *settings) as plain:
-            search = Statement(db, query)
-            self.check(figure, search, top_of(kept))
-            ours, base = by_turns(search, Statement(plain, query), self.probes)
-        self.bench.report.slowdown(figure, ours, "a plain scan", base, 1.5)
-
-
-def visitor_lines(bench: Bench) -> tuple[TenantTable, Lines]:
-    table = tenant_table(bench)
-    return table, Lines(bench, table, table.visitors(TIMED_PROBES))
-
-
-def ordered(name: str, condition: str = "true") -> str:
-    return f"SELECT id FROM {name} WHERE {condition} ORDER BY embedding <=> $1::facevec LIMIT {K}"
-
-
 def prepare_spelling(db: Connection, query: str) -> Call:
     """SQL's PREPARE, which unlike the protocol's lets a query leave parameters unused."""
     statement = Statement(db, "")
@@ -211,27 +124,6 @@ def conditions(bench: Bench) -> None:
                 lines.against_topk(figure, db, Statement(db, query), top_of(values <= last))
 
 
-@contextmanager
-def policy(bench: Bench, table: TenantTable, condition: str) -> Iterator[None]:
-    """For the role `app`, whose tenant is in the setting app.tenant."""
-    bench.db.execute(f"""
-        CREATE ROLE app;
-        CREATE TABLE members AS
-            SELECT n::text AS login, n AS tenant FROM generate_series(0, {TENANTS}) n;
-        CREATE INDEX ON members (login); ANALYZE members;
-        CREATE FUNCTION uid() RETURNS uuid STABLE
-            RETURN lpad(to_hex(current_setting('app.tenant')::int), 32, '0')::uuid;
-        GRANT SELECT ON {table.name}, members TO app;
-        ALTER TABLE {table.name} ENABLE ROW LEVEL SECURITY;
-        CREATE POLICY own ON {table.name} USING ({condition})""")
-    try:
-        yield
-    finally:
-        bench.db.execute(f"""
-            DROP POLICY own ON {table.name}; ALTER TABLE {table.name} DISABLE ROW LEVEL SECURITY;
-            DROP TABLE members; DROP FUNCTION uid; DROP OWNED BY app; DROP ROLE app""")
-
-
 @scenario
 def policies(bench: Bench) -> None:
     """Row-level security, for the largest, a middling and the smallest of 200 tenants."""
@@ -250,30 +142,6 @@ def policies(bench: Bench) -> None:
                 kept = table.tenant == tenant
                 figure = f"policy {name}, {kept.mean():.2%} of rows, {way}"
                 lines.against_topk(figure, db, Statement(db, queries[way]), top_of(kept))
-
-
-@scenario
-def other_conditions(bench: Bench) -> None:
-    """Conditions and policies that the engine cannot test, well and badly estimated."""
-    table, lines = visitor_lines(bench)
-    others = {
-        "note < 25": table.note < 25,
-        "note::int % 2 = 0": table.note % 2 == 0,
-        "note = 7": table.note == 7,
-        "band + 0 = 0": table.band == 0,
-        "note::text = '99'": table.note == 99,
-        "note + 0 <> note": table.note == 99,
-    }
-    for condition, kept in others.items():
-        figure = f"WHERE {condition} keeps {kept.mean():.3%}"
-        lines.against_plain(figure, ordered(table.name, condition), kept)
-    with policy(bench, table, "tenant + 0 = current_setting('app.tenant')::int"):
-        for way, query in {
-            "face_topk": topk_query(table, K),
-            "ORDER BY": ordered(table.name),
-        }.items():
-            settings = "ROLE app", "app.tenant = 15"
-            lines.against_plain(f"another policy, {way}", query, table.tenant == 15, *settings)
 
 
 def sorted_pairs(result: Any) -> list[tuple[int, int]]:
@@ -317,7 +185,7 @@ def joins(bench: Bench) -> None:
             join, search = Statement(db, query), Statement(db, peer)
             assert sorted_pairs(search()) == sorted_pairs(join()), f"{name} gave other rows"
             assert_on_engine(bench, db, name)
-            ours, base = by_turns(ignoring_probe(join), ignoring_probe(search), [b""])
+            ours, base = by_turns([ignoring_probe(join), ignoring_probe(search)], [b""])
             figure = f"{name} of {len(probes):,} probes"
             bench.report.slowdown(figure, ours, "face_topk_batch", base, 1.5)
 
@@ -372,7 +240,7 @@ def partitions(bench: Bench) -> None:
             lines.check(figure, search, top_of(np.arange(table.gallery.rows) < rows))
             assert_on_engine(bench, db, figure)
             lines.warm_up(search)
-            ours, base = by_turns(search, lines.topk, lines.probes)
+            ours, base = by_turns([search, lines.topk], lines.probes)
             if bench.on_gpu:
                 bench.report.value(figure, ours.median, "ms", at_most=1.2, p99=ours.p99)
             else:

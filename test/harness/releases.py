@@ -32,11 +32,11 @@ def has_history() -> bool:
     return (ROOT / ".git").exists() or "FACEVEC_1_0_ARCHIVE" in os.environ
 
 
-def built_1_0() -> Path:
-    """The folder in which 1.0 is built for this server, without CUDA."""
+def built_1_0(with_cuda: bool) -> Path:
+    """The folder in which 1.0 is built for this server."""
     pg_config = os.environ["FACEVEC_PG_CONFIG"]
     server = hashlib.sha256(output(pg_config, "--version", "--configure").encode()).hexdigest()
-    folder = ROOT / ".build" / f"1.0-{server[:8]}"
+    folder = ROOT / ".build" / f"1.0-{server[:8]}{'-cuda' if with_cuda else ''}"
     if not (folder / "built").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
@@ -44,15 +44,16 @@ def built_1_0() -> Path:
         if not archive.exists():
             output("git", "archive", "-o", archive, COMMIT_1_0, cwd=ROOT)
         output("tar", "-xf", archive, cwd=folder)
-        output("make", f"-j{os.cpu_count()}", "NVCC=", f"PG_CONFIG={pg_config}", cwd=folder)
+        cuda = [] if with_cuda else ["NVCC="]
+        output("make", f"-j{os.cpu_count()}", *cuda, f"PG_CONFIG={pg_config}", cwd=folder)
         (folder / "built").touch()
     return folder
 
 
 @contextlib.contextmanager
-def installed_1_0() -> Iterator[None]:
+def installed_1_0(with_cuda: bool = False) -> Iterator[None]:
     """As after a package's upgrade, nothing of 1.0 stays."""
-    built = built_1_0()
+    built = built_1_0(with_cuda)
     libraries = Path(output(program("pg_config"), "--pkglibdir"))
     scripts = Path(output(program("pg_config"), "--sharedir")) / "extension"
     old = {

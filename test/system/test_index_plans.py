@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psycopg
 import pytest
+from harness.processes import wait_until
 from plans import FACE_SCAN, check_plan, load_faces, plan_of
 from searching import last_search
 
@@ -160,7 +161,8 @@ def test_parallel_worker(faces):
     )
     with faces.transaction():
         faces.execute(f"INSERT INTO faces VALUES (-1, 0, {PROBE}); SET LOCAL {setting} = on")
-        assert "Workers Launched: 1" in plan_of(faces, f"(ANALYZE) {ordered()}")
+        # The workers of an earlier load may still have the slots.
+        wait_until(lambda: "Workers Launched: 1" in plan_of(faces, f"(ANALYZE) {ordered()}"))
         assert check_plan(faces, ordered())[0] == (-1, 0)
 
 

@@ -258,6 +258,18 @@ def test_a_loose_threshold_fetches_only_the_rows_that_are_needed(faces):
         assert last_search(faces).candidates_verified < most
 
 
+def test_any_rows_within_a_threshold_when_the_first_are_dead(faces):
+    """The engine stops at the first rows that it meets, and the scan must then ask again."""
+    within = f"FROM faces WHERE {D} < 0.6"
+    assert faces.execute(f"SELECT EXISTS (SELECT {within})").fetchone() == (True,)
+    for alive in [40, 3, 1, 0]:
+        faces.execute(f"""DELETE FROM faces WHERE id IN (
+                              SELECT id {within} ORDER BY id DESC OFFSET {alive})""")
+        for limit in [1, 5, 100]:
+            query = f"SELECT count(DISTINCT id), count(*) FROM (SELECT id {within} LIMIT {limit}) s"
+            assert check_plan(faces, query) == [(min(alive, limit),) * 2]
+
+
 @pytest.mark.parametrize(
     "key", [f"(1 - {D})::real", f"round((1 - {D})::numeric, 2)", f"(1 - {D})::numeric(4, 3)"]
 )

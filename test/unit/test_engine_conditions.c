@@ -231,7 +231,7 @@ message_for(const Family *family, const Condition *condition, Metric metric, uin
             const void *probes, uint32_t probe_count)
 {
 	return (SearchMessage){{want, INFINITY, metric, probe_count, family->count,
-	                        condition->step_count, condition->member_count, 0},
+	                        condition->step_count, .member_count = condition->member_count},
 	                       family->caches,
 	                       condition->steps,
 	                       condition->members,
@@ -422,6 +422,45 @@ replies_keep_to_their_limit(Channel *channel, const Family *family)
 	free(probes);
 }
 
+/* Only the CPU stops early. A GPU gives the nearest, which are as good. */
+static void
+any_rows_will_do(Channel *channel, const Family *family)
+{
+	static Condition condition;
+	void *probes = make_probes(family, 3);
+
+	snprintf(rig_case, sizeof rig_case, "takes_any");
+	set_tenants_below(&condition, 10);
+
+	SearchMessage message = message_for(family, &condition, METRIC_COSINE, 5, probes, 3);
+
+	message.head.takes_any = true;
+	message.head.max_distance = 1;
+
+	RigAnswer answer = search(channel, &message);
+	const Candidate *next = answer.candidates;
+
+	CHECK(answer.status == STATUS_SUCCESS && answer.reply.answered == 3);
+	for (size_t p = 0; p < 3; p++)
+	{
+		const char *probe = (const char *) probes + p * value_bytes(family->whole.key.shape);
+		size_t within = 0;
+
+		CHECK(answer.reply.on_gpu || answer.answers[p].rest_bound == -INFINITY);
+		for (size_t i = 0; i < answer.answers[p].count; i++, next++)
+			within += reference_distance(&family->whole, METRIC_COSINE, probe,
+			                             family->starts[next->cache] + ROW_INDEX(next->row)) <= 1;
+		CHECK(within >= 5);
+	}
+
+	/* With fewer rows than are wanted, the answer is whole. */
+	message.head.max_distance = 0.01;
+	answer = search(channel, &message);
+	CHECK(answer.answers[0].rest_bound == INFINITY);
+	check_reply(family, &condition, &message, answer);
+	free(probes);
+}
+
 static void
 stale_caches_are_named(Channel *channel, Family family)
 {
@@ -535,6 +574,7 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 		few_candidates_come_back(&channel, &family);
 		clients_keep_their_own_conditions(&channel, &family);
 		replies_keep_to_their_limit(&channel, &family);
+		any_rows_will_do(&channel, &family);
 		stale_caches_are_named(&channel, family);
 		malformed_conditions_are_refused(&channel, &family);
 		oddities_of_all_caches_come_back(&channel, &family);

@@ -40,6 +40,10 @@ typedef struct ShardSearch
 	size_t quota;          /* no collector takes more rows */
 	const Filter *filter;
 	ChosenRows *chosen; /* left alone if the filter has no steps */
+
+	/* Unless NULL, a back end may set it and stop once every threshold is below its probe's limit.
+	 */
+	bool *is_cut;
 } ShardSearch;
 
 /* Operations return STATUS_SUCCESS, STATUS_NO_MEMORY or STATUS_FAILED. */

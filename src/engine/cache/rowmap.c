@@ -153,7 +153,7 @@ rowmap_clear_block(RowMap *map, uint32_t block, SlotList *freed)
 	for (size_t i = first; i < freed->count; i++)
 	{
 		uint32_t slot = freed->items[i];
-		assert(rowmap_holds(map, slot) && rowmap_row(map, slot) >> 16 == block);
+		assert(rowmap_holds(map, slot) && row_block(rowmap_row(map, slot)) == block);
 		map->unbounded_outdated |= (map->rows[slot] & UNBOUNDED) != 0;
 		map->rows[slot] = 0;
 		map->links[slot] = map->free_chain;
@@ -166,7 +166,7 @@ uint32_t
 rowmap_add(RowMap *map, uint32_t block, uint16_t offset)
 {
 	uint32_t slot = map->free_chain ? map->free_chain - 1 : map->slots_used++;
-	RowId row = (RowId) block << 16 | offset;
+	RowId row = row_id(block, offset);
 
 	assert(slot < map->slot_capacity && block < map->blocks_used);
 	if (map->free_chain)

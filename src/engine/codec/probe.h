@@ -31,6 +31,7 @@ typedef struct ProbeRequest
 	uint64_t want;
 	double max_distance;
 	size_t most_candidates; /* an answer with more is of no use; 0 for no limit */
+	bool takes_any;         /* as in SearchHead */
 
 	/* Set by probe_prepare(). */
 	Coverage coverage;

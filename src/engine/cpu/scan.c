@@ -350,6 +350,18 @@ scan_block(ScanBlock block)
 	return count;
 }
 
+static bool
+may_stop(const ShardSearch *search)
+{
+	if (!search->is_cut)
+		return false;
+	for (uint32_t p = 0; p < search->probes->count; p++)
+		if (!(collector_threshold(&search->collectors[p]) < search->probes->probes[p].limit))
+			return false;
+	__atomic_store_n(search->is_cut, true, __ATOMIC_RELAXED);
+	return true;
+}
+
 static void
 scan_tiles(void *context, size_t tile, size_t end)
 {
@@ -357,7 +369,7 @@ scan_tiles(void *context, size_t tile, size_t end)
 	const CodeLayout *layout = &search->shard.layout;
 	uint64_t chosen = 0;
 
-	while (tile < end)
+	while (tile < end && !may_stop(search))
 	{
 		ScanBlock block = {search, layout, span_of_tile(&search->shard, tile), 0, 0, NULL};
 		block.first = (tile - block.span->first_tile) * layout->tile_rows;

@@ -52,7 +52,7 @@ static void
 add_buffers(const Pass *pass, Candidate *candidates, size_t count)
 {
 	for (Candidate *next = candidates; next < candidates + count; next++)
-		next->buffer = pass->caches[next->cache].cache->map.states[next->row >> 16].buffer;
+		next->buffer = pass->caches[next->cache].cache->map.states[row_block(next->row)].buffer;
 }
 
 void
@@ -125,6 +125,9 @@ answer_append(const Pass *pass, uint32_t probe, CandidateList *list)
 		       distance_below(pass->metric, question, row->lower));
 	}
 	add_buffers(pass, list->items + before, count);
+
+	if (pass->is_cut)
+		return -INFINITY;
 
 	bool has_rest = collector->upper_count == collector->want && count < pass->chosen.count;
 	return has_rest ? distance_below(pass->metric, question, collector->threshold) : INFINITY;

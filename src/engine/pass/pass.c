@@ -58,7 +58,7 @@ pass_reset(Pass *pass)
 	pass->chosen = (ChosenRows){0};
 	pass->cache_count = pass->slots = pass->count = 0;
 	pass->filter = &every_row;
-	pass->on_gpu = false;
+	pass->on_gpu = pass->is_cut = false;
 }
 
 bool
@@ -203,6 +203,15 @@ add_spans(const PassCache *member)
 	}
 }
 
+static bool
+all_take_any(const Pass *pass)
+{
+	for (uint32_t p = 0; p < pass->count; p++)
+		if (!pass->questions[p].takes_any)
+			return false;
+	return true;
+}
+
 static Status
 search_devices(Pass *pass, const CodeLayout *layout, const ProbeSet *set)
 {
@@ -222,7 +231,8 @@ search_devices(Pass *pass, const CodeLayout *layout, const ProbeSet *set)
 		                                pass->collectors,
 		                                pass->quota,
 		                                pass->filter,
-		                                &pass->chosen};
+		                                &pass->chosen,
+		                                all_take_any(pass) ? &pass->is_cut : NULL};
 		pass->on_gpu |= device->info.is_gpu;
 		status = device_outcome(device->backend->begin_search(device->context, &searches[begun]));
 		begun += status == STATUS_SUCCESS;

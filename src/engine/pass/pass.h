@@ -47,6 +47,7 @@ typedef struct Pass
 	ChosenRows chosen;
 	CandidateList unbounded; /* the chosen rows that have no code */
 	bool on_gpu;
+	bool is_cut; /* some rows were not looked at, since every probe had enough */
 } Pass;
 
 /* How many more candidates the engine's memory limit allows now, up to MAX_PASS_CANDIDATES. */

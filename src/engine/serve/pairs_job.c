@@ -53,8 +53,8 @@ ask(Job *job, Pass *pass, uint32_t count)
 	PassCache *own = &pass->caches[0];
 
 	if (count > 0)
-		own->skipped_slots =
-			rowmap_first_slot_from(&own->cache->map, join->rows[job->answered] >> 16 << 16);
+		own->skipped_slots = rowmap_first_slot_from(
+			&own->cache->map, row_id(row_block(join->rows[job->answered]), 0));
 	for (size_t p = job->answered; p < job->answered + count; p++)
 		pass->questions[pass->count++] = (ProbeRequest){
 			.record = (const uint8_t *) join->records.memory + p * join->record_bytes,
@@ -83,10 +83,10 @@ take(Job *job, const Pass *pass, uint32_t index)
 			join->pairs[join->pair_count++] = (CandidatePair){row, join->candidates.items[i].row};
 
 	if (join->pair_count > MIN(REPLY_CANDIDATES, candidates_with_room()) && next < job->probes &&
-	    join->rows[next] >> 16 != row >> 16)
+	    row_block(join->rows[next]) != row_block(row))
 	{
 		job->probes = next;
-		join->next_block = join->rows[next] >> 16;
+		join->next_block = row_block(join->rows[next]);
 	}
 	job->answered = next;
 	return STATUS_SUCCESS;
@@ -105,7 +105,7 @@ sort_pairs(CandidatePair *pairs, size_t count)
 {
 	for (size_t begin = 0, end = 0; begin < count; begin = end)
 	{
-		while (end < count && pairs[end].a >> 16 == pairs[begin].a >> 16)
+		while (end < count && row_block(pairs[end].a) == row_block(pairs[begin].a))
 			end++;
 		assert(end == count || pairs[end].a > pairs[begin].a);
 		qsort(pairs + begin, end - begin, sizeof *pairs, compare_pairs);

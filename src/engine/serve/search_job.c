@@ -107,6 +107,7 @@ ask(Job *job, Pass *pass, uint32_t most)
 			.want = message->head.want,
 			.max_distance = message->head.max_distance,
 			.most_candidates = message->head.most_candidates,
+			.takes_any = message->head.takes_any,
 		};
 }
 

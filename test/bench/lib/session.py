@@ -32,7 +32,7 @@ def table_budget(folder: Path) -> int:
     return min(HOST_MEMORY * 2 // 7, shutil.disk_usage(folder).free * 3 // 4)
 
 
-def bench_cluster(folder: Path, device: str) -> Cluster:
+def bench_cluster(folder: Path, device: str, **more: object) -> Cluster:
     budget_mb = table_budget(folder) >> 20
     settings = {
         "facevec.device": device,
@@ -49,7 +49,7 @@ def bench_cluster(folder: Path, device: str) -> Cluster:
         "max_worker_processes": CORES + 8,
         "max_parallel_workers": CORES,
     }
-    return Cluster(settings, parent=folder)
+    return Cluster(settings | more, parent=folder)
 
 
 class Bench:

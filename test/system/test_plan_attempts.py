@@ -1,0 +1,99 @@
+"""Nearest first under a join that may discard nearly every row."""
+
+import re
+
+import pytest
+from plans import check_plan, load_faces, plan_of
+from searching import last_search
+
+PROBE = "'[0.3,-1,2,0.5,0,1,-0.2,0.7]'"
+D = f"(embedding <=> {PROBE})"
+ATTEMPT = "(Face Attempt)"
+JOINED = "FROM faces JOIN photos USING (id)"
+# The planner expects a third of the rows to pass.
+RARE = "album * 1 < 2"
+
+
+@pytest.fixture(params=["", "PARTITION BY HASH (id)"])
+def faces(request, db):
+    load_faces(db, "source", "facevec(8)", 30_000)
+    db.execute(f"CREATE TABLE faces (LIKE source INCLUDING ALL) {request.param}")
+    for n in range(2 if request.param else 0):
+        db.execute(
+            f"CREATE TABLE p{n} PARTITION OF faces FOR VALUES WITH (MODULUS 2, REMAINDER {n})"
+        )
+    db.execute("""
+        INSERT INTO faces TABLE source;
+        CREATE INDEX ON faces USING facevec (embedding);
+        CREATE TABLE photos AS SELECT id, id % 5000 AS album FROM source;
+        ALTER TABLE photos ADD PRIMARY KEY (id);
+        CREATE TABLE probes AS SELECT id AS n, embedding AS p FROM source WHERE id BETWEEN 1 AND 6;
+        ANALYZE; SET jit = off; SET random_page_cost = 1""")
+    return db
+
+
+def failures(db, query):
+    plan = plan_of(db, f"(ANALYZE) {query}")
+    assert ATTEMPT in plan, plan
+    found = re.search(r"\(Face Attempt\).*\n\s*Ordinary Scans: (\d+)", plan)
+    return int(found[1]) if found else 0
+
+
+def test_a_join_that_keeps_most_rows_stays_on_the_engine(faces):
+    query = f"SELECT id, {D} {JOINED} WHERE album > 500 ORDER BY 2 LIMIT 10"
+    assert len(check_plan(faces, query)) == 10
+    assert last_search(faces).rounds == 1
+    assert failures(faces, query) == 0
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "ORDER BY 2 LIMIT 10",
+        "ORDER BY 2, id LIMIT 5 OFFSET 3",
+        "ORDER BY 2 LIMIT 40",
+        "ORDER BY 2 FETCH FIRST 4 ROWS WITH TIES",
+        "ORDER BY 2 LIMIT 3 FOR UPDATE",
+        "ORDER BY 2 LIMIT (SELECT 7)",
+    ],
+)
+def test_a_join_that_keeps_few_rows_changes_to_joining_first(faces, rest):
+    query = f"SELECT id, {D} {JOINED} WHERE {RARE} {rest}"
+    assert check_plan(faces, query)
+    assert last_search(faces).candidates_verified < 1000
+    assert failures(faces, query) == 1
+
+
+def test_rows_past_those_held_back(faces):
+    """A cursor has no limit. Its scan goes on by its own ordinary plan."""
+    query = f"SELECT id, {D} {JOINED} WHERE album > 500 ORDER BY 2, id"
+    expected = faces.execute(query.replace("embedding", "embedding * 1")).fetchall()
+    with faces.transaction():
+        faces.execute("SET LOCAL cursor_tuple_fraction = 0.001")
+        assert ATTEMPT in plan_of(faces, f"DECLARE c SCROLL CURSOR FOR {query}")
+        faces.execute(f"DECLARE c SCROLL CURSOR FOR {query}")
+        assert faces.execute("FETCH ALL c").fetchall() == expected
+        assert faces.execute("FETCH BACKWARD 2 c").fetchall() == expected[:-3:-1]
+
+
+def test_each_probe_has_an_attempt_of_its_own(faces):
+    query = f"""SELECT n, found.* FROM probes, LATERAL (
+                    SELECT id, embedding <=> p {JOINED}
+                     WHERE album * 1 < CASE WHEN n % 2 = 0 THEN 2 ELSE 5000 END
+                     ORDER BY 2 LIMIT 5) found"""
+    assert len(check_plan(faces, query)) == 30
+    assert failures(faces, query) == 3
+
+
+def test_explain_names_every_column(faces):
+    query = f"""SELECT DISTINCT {D}, (SELECT count(*) FROM probes WHERE n = album), faces
+                {JOINED} WHERE {RARE} ORDER BY 1 LIMIT 3"""
+    assert check_plan(faces, query.replace("DISTINCT", ""))
+    for each in query, query.replace("DISTINCT", ""):
+        assert "Output:" in plan_of(faces, f"(ANALYZE, VERBOSE) {each}")
+
+
+def test_volatile_functions_run_once_a_row(faces):
+    faces.execute("CREATE SEQUENCE calls")
+    query = f"SELECT nextval('calls') {JOINED} WHERE {RARE} ORDER BY {D} LIMIT 4"
+    assert faces.execute(query).fetchall() == [(1,), (2,), (3,), (4,)]
