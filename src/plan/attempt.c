@@ -30,12 +30,6 @@ plan_of(const AttemptNode *own)
 	return (CustomScan *) own->node.ss.ps.plan;
 }
 
-static int
-option(const AttemptNode *own, int place)
-{
-	return list_nth_int(plan_of(own)->custom_private, place);
-}
-
 static PlanState *
 add_child(AttemptNode *own)
 {
@@ -51,13 +45,15 @@ begin(CustomScanState *node, EState *estate, int flags)
 {
 	AttemptNode *own = (AttemptNode *) node;
 
+	unpack_options(&own->attempt.options, sizeof(AttemptOptions),
+	               linitial(plan_of(own)->custom_private));
 	own->executor_flags = flags;
 	own->limit = ExecInitExpr(linitial(plan_of(own)->custom_exprs), &node->ss.ps);
 	own->offset = ExecInitExpr(lsecond(plan_of(own)->custom_exprs), &node->ss.ps);
 	own->held = tuplestore_begin_heap(false, false, work_mem);
 	own->slot =
 		ExecInitExtraTupleSlot(estate, ExecGetResultType(add_child(own)), &TTSOpsMinimalTuple);
-	estate->es_param_exec_vals[option(own, ATTEMPT_PARAM)].value = PointerGetDatum(&own->attempt);
+	estate->es_param_exec_vals[own->attempt.options.param].value = PointerGetDatum(&own->attempt);
 }
 
 /* The server's Limit tells a sort below it how many rows to keep, but not through this node. */
@@ -66,7 +62,7 @@ choose(AttemptNode *own, PlanState *child, uint64 limit)
 {
 	own->chosen = child;
 	own->is_exhausted = false;
-	if (option(own, ATTEMPT_IS_BOUNDED))
+	if (own->attempt.options.is_bounded)
 		ExecSetTupleBound(limit > PG_INT64_MAX ? -1 : (int64) limit, child);
 }
 
@@ -83,11 +79,12 @@ static void
 decide(AttemptNode *own)
 {
 	uint64 limit = limit_with_offset(own->limit, own->offset, own->node.ss.ps.ps_ExprContext);
-	uint64 needed = limit == WANT_ALL ? (uint64) option(own, ATTEMPT_ROWS) : limit;
+	uint64 needed = limit == WANT_ALL ? (uint64) own->attempt.options.rows_needed : limit;
 	TupleTableSlot *row;
 
 	choose(own, linitial(own->node.custom_ps), limit);
-	own->attempt = (Attempt){.is_open = true};
+	own->attempt.is_open = true;
+	own->attempt.has_failed = false;
 	for (; needed > 0 && (row = read_chosen(own)) && !own->attempt.has_failed; needed--)
 		tuplestore_puttupleslot(own->held, row);
 	own->attempt.is_open = false;

@@ -10,22 +10,27 @@
 #include "nodes/extensible.h"
 #include "nodes/pathnodes.h"
 
+#include "plan/scan_plan.h"
+
 #define ATTEMPT_NAME "Face Attempt"
 
-/* The places in custom_private. custom_exprs has the limit and the offset, or NULLs. */
-enum
+typedef struct AttemptOptions
 {
-	ATTEMPT_PARAM,      /* where the node leaves its Attempt for the scans */
-	ATTEMPT_ROWS,       /* to hold back if there is no limit */
-	ATTEMPT_IS_BOUNDED, /* no row past the limit is read */
-};
+	int param;          /* where the node leaves its Attempt for the scans */
+	bool is_bounded;    /* no row past the limit is read */
+	double rows_needed; /* without a limit */
+	double kept;        /* the estimated share of the scans' rows that the join keeps */
+	Patience patience;  /* of each scan */
+} AttemptOptions;
 
 typedef struct Attempt
 {
+	AttemptOptions options;
 	bool is_open;
 	bool has_failed; /* set by a scan that ends instead of giving way to its own ordinary plan */
 } Attempt;
 
+/* custom_private has the packed options, and custom_exprs the limit and the offset, or NULLs. */
 extern const CustomScanMethods attempt_methods;
 
 /* Puts the node over those of a query's ordered paths that a joined face scan orders. */

@@ -83,19 +83,31 @@ make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, Lis
 
 static const CustomPathMethods path_methods = {ATTEMPT_NAME, make_plan};
 
+/* NULL if even by the estimates the scans would have to give way. */
 static Path *
-attempt_path(Path *first, Path *ordinary, const FacePath *face, int param)
+attempt_path(Path *first, Path *ordinary, List *scans, int param)
 {
+	const FacePath *face = face_path_of(linitial(scans));
 	const Query *query = face->scanned.root->parse;
-	CustomPath *path = path_over(first, &path_methods);
 	bool has_limit = has_usable_limit(face);
-	bool is_bounded = has_limit && query->limitOption != LIMIT_OPTION_WITH_TIES &&
-	                  !query->hasTargetSRFs && !query->rowMarks;
+	AttemptOptions options = {.param = param,
+	                          .is_bounded = has_limit &&
+	                                        query->limitOption != LIMIT_OPTION_WITH_TIES &&
+	                                        !query->hasTargetSRFs && !query->rowMarks,
+	                          .rows_needed = planned_rows_needed(face)};
+	ListCell *cell;
+
+	if (!estimate_attempt(&options, face, first, ordinary))
+		return NULL;
+	foreach(cell, scans)
+		face_path_of(lfirst(cell))->options.attempt_param = param;
+
+	CustomPath *path = path_over(first, &path_methods);
 
 	path->path.parallel_safe = false;
 	path->custom_paths = lappend(path->custom_paths, ordinary);
 	path->custom_private = list_make2(
-		list_make3_int(param, (int) Min(planned_rows_needed(face), PG_INT32_MAX), is_bounded),
+		list_make1(pack_options(&options, sizeof options)),
 		list_make2(has_limit ? query->limitCount : NULL, has_limit ? query->limitOffset : NULL));
 	return &path->path;
 }
@@ -105,7 +117,7 @@ add_attempts(PlannerInfo *root, RelOptInfo *ordered)
 {
 	Path *ordinary = NULL;
 	int param = NO_PARAM;
-	ListCell *cell, *scan;
+	ListCell *cell;
 
 	foreach(cell, root->tuple_fraction > 0 ? ordered->pathlist : NIL)
 	{
@@ -119,8 +131,8 @@ add_attempts(PlannerInfo *root, RelOptInfo *ordered)
 				return;
 			param = assign_special_exec_param(root);
 		}
-		foreach(scan, scans)
-			estimate_attempt(face_path_of(lfirst(scan)), lfirst(cell), ordinary, param);
-		lfirst(cell) = attempt_path(lfirst(cell), ordinary, face_path_of(linitial(scans)), param);
+		lfirst(cell) = attempt_path(lfirst(cell), ordinary, scans, param);
+		if (!lfirst(cell))
+			ordered->pathlist = foreach_delete_current(ordered->pathlist, cell);
 	}
 }

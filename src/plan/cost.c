@@ -26,6 +26,8 @@
  */
 #define PATIENCE_SHARE 0.35
 #define FETCH_COST 2
+/* The server takes a join's many lookups for cached ones. Those of nearest rows are scattered. */
+#define LOOKUP_COST 3
 /* A first round asks for up to this many, of which few are fetched. */
 #define LEAST_PATIENCE 200
 
@@ -37,6 +39,9 @@
 #define TOAST_BYTES_A_MICROSECOND 2000
 /* To make up for that, a round is made cheaper, but no cheaper than this share of a scan. */
 #define LEAST_ROUND_SHARE (0.5 / USUAL_MATCHES)
+
+/* Workers hand on rows of this size much faster than they measure them. */
+#define NARROW_ROW_BYTES 128
 
 /* A guess at the rows of an unknown limit. */
 #define USUAL_ROWS 100
@@ -116,26 +121,30 @@ estimate_face_path(FacePath *face, Path *path, const Path *ordinary)
 
 	path->startup_cost = round_cost(face, ordinary);
 	path->total_cost = path->startup_cost + Max(fetched, 1) * ROW_COST * cpu_operator_cost;
-	/* Where few rows pass after all, the ordinary plan reads few values: they count only if sure.
-	 */
-	face->options.patience = patience(ordinary, selectivity < 1 ? 0 : toast_cost(face), FETCH_COST);
+	/* Where few rows pass after all, the ordinary plan reads few values, so those are not sure. */
+	face->options.patience =
+		(Patience){patience(ordinary, selectivity < 1 ? 0 : toast_cost(face), FETCH_COST),
+	               patience(ordinary, toast_cost(face), FETCH_COST)};
 	face->options.rows_needed = planned_rows_needed(face);
 }
 
-void
-estimate_attempt(FacePath *face, const Path *joined, const Path *ordinary, int param)
+bool
+estimate_attempt(AttemptOptions *options, const FacePath *face, const Path *joined,
+                 const Path *ordinary)
 {
 	const RelOptInfo *named = face->scanned.rel;
 
 	if (named->top_parent_relids)
 		named = find_base_rel(face->scanned.root, bms_singleton_member(named->top_parent_relids));
 
-	Cost joining = (joined->total_cost - joined->startup_cost) / named->rows;
+	Cost each_row =
+		FETCH_COST + LOOKUP_COST + (joined->total_cost - joined->startup_cost) / named->rows;
 
-	face->options.attempt_param = param;
-	face->options.join_selectivity = Min(joined->rows / named->rows, 1);
-	face->options.patience =
-		Min(face->options.patience, patience(ordinary, 0, FETCH_COST + joining));
+	options->kept = Min(joined->rows / named->rows, 1);
+	options->patience = (Patience){patience(ordinary, 0, each_row),
+	                               patience(ordinary, options->kept * toast_cost(face), each_row)};
+	return engine_is_forced() ||
+	       face->scanned.root->limit_tuples < options->kept * options->patience.estimated / 2;
 }
 
 /* To be sorted, its rows need the column. */
@@ -153,8 +162,11 @@ fallback_path(const FacePath *face)
 		return scanned->entry->inh ? NULL : path;
 	}
 	/* Workers pay off only where the ordinary plan is likely to be needed, and is run once. */
-	if (!path || face->options.selectivity >= 1 || face->goal.outer || scanned->root->parent_root ||
-	    rel->reloptkind != RELOPT_BASEREL)
+	bool reads_all_matches = face->has_threshold && planned_rows_needed(face) == 0 &&
+	                         rel->reltarget->width <= NARROW_ROW_BYTES;
+
+	if (!path || (face->options.selectivity >= 1 && !reads_all_matches) || face->goal.outer ||
+	    scanned->root->parent_root || rel->reloptkind != RELOPT_BASEREL)
 		return path;
 	/* The search gives way when few rows pass, whatever was estimated. */
 	return gather_if_cheaper(scanned, path,

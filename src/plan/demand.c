@@ -134,15 +134,13 @@ demand_set_reach(FaceScan *scan, double longest_row)
 static double
 with_surplus(const FaceScan *scan, double rows)
 {
-	const ScanOptions *options = &scan->options;
-
-	if (scan->key->slack > FLT_EPSILON || (options->is_joined && options->join_selectivity == 0))
+	if (scan->key->slack > FLT_EPSILON || (scan->options.is_joined && !scan->attempt))
 		return rows * SURPLUS;
-	if (!options->is_joined)
+	if (!scan->attempt)
 		return rows;
 	/* An estimate alone does not make the scan give way before it has asked. */
-	return Min(rows * ESTIMATED_SURPLUS / options->join_selectivity,
-	           Max(rows * ESTIMATED_SURPLUS, options->patience / 2));
+	return Min(rows * ESTIMATED_SURPLUS / scan->attempt->options.kept,
+	           Max(rows * ESTIMATED_SURPLUS, scan->patience.estimated / 2));
 }
 
 static void

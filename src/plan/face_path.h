@@ -2,6 +2,7 @@
 #ifndef FACEVEC_PLAN_FACE_PATH_H
 #define FACEVEC_PLAN_FACE_PATH_H
 
+#include "plan/attempt.h"
 #include "plan/path.h"
 #include "plan/scan_plan.h"
 
@@ -40,8 +41,12 @@ extern Path *fallback_path(const FacePath *face);
 extern double planned_rows_needed(const FacePath *face);
 extern void estimate_face_path(FacePath *face, Path *path, const Path *ordinary);
 
-/* For a scan that orders the result `joined`, which the path `ordinary` gives as well. */
-extern void estimate_attempt(FacePath *face, const Path *joined, const Path *ordinary, int param);
+/*
+ * For a scan that orders the result `joined`, which the path `ordinary` gives as well. Returns
+ * false if even by the estimates the scan would have to give way.
+ */
+extern bool estimate_attempt(AttemptOptions *options, const FacePath *face, const Path *joined,
+                             const Path *ordinary);
 
 /* scan_plan.c */
 extern Plan *make_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,

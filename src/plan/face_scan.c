@@ -18,7 +18,6 @@
 
 #include "compat.h"
 #include "mirror/mirror.h"
-#include "plan/attempt.h"
 #include "plan/face_scan.h"
 #include "plan/nodes.h"
 #include "privacy.h"
@@ -71,13 +70,13 @@ begin(CustomScanState *node, EState *estate, int flags)
 {
 	FaceScan *scan = (FaceScan *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
-	Const *options = list_nth(plan->custom_private, SCAN_OPTIONS);
 
 	statement_handles_faces();
 	/* The planner takes an unknown limit for a tenth of the rows, and would compile the plan. */
 	if (contains_parameter(list_nth(plan->custom_exprs, SCAN_LIMIT), NULL))
 		estate->es_jit_flags = PGJIT_NONE;
-	memcpy(&scan->options, VARDATA(DatumGetPointer(options->constvalue)), sizeof scan->options);
+	unpack_options(&scan->options, sizeof scan->options,
+	               list_nth(plan->custom_private, SCAN_OPTIONS));
 	scan->executor_flags = flags & ~(EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK);
 	scan->key = match_key(list_nth(plan->custom_exprs, SCAN_KEY), plan->scan.scanrelid);
 	if (!scan->key)
@@ -130,23 +129,14 @@ show_position(FaceScan *scan)
 		!is_nearest && is_scan ? ((ScanState *) plan)->ss_ScanTupleSlot : scan->slot;
 }
 
-/* Returns false if there is no attempt to fail. */
-static bool
-fail_attempt(FaceScan *scan)
-{
-	Attempt *attempt = left_in_param(&scan->node, scan->options.attempt_param);
-
-	if (!attempt || !attempt->is_open)
-		return false;
-	attempt->has_failed = true;
-	return true;
-}
-
 static void
 take_way(FaceScan *scan, Way way)
 {
-	if (way == WAY_ORDINARY && fail_attempt(scan))
+	if (way == WAY_ORDINARY && scan->attempt && scan->attempt->is_open)
+	{
+		scan->attempt->has_failed = true;
 		way = WAY_ENDED;
+	}
 	scan->way = way;
 	if (way == WAY_NEAREST)
 	{
@@ -168,6 +158,10 @@ take_way(FaceScan *scan, Way way)
 static void
 start(FaceScan *scan)
 {
+	Attempt *attempt = left_in_param(&scan->node, scan->options.attempt_param);
+
+	scan->attempt = attempt && attempt->is_open ? attempt : NULL;
+	scan->patience = scan->attempt ? attempt->options.patience : scan->options.patience;
 	if (scan->node.ss.ps.state->es_epq_active)
 	{
 		scan->demand = (Demand){.limit = WANT_ALL, .rows_needed = WANT_ALL};

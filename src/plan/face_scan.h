@@ -5,6 +5,7 @@
 #include "access/tupconvert.h"
 #include "utils/tuplesort.h"
 
+#include "plan/attempt.h"
 #include "plan/key.h"
 #include "plan/lookahead.h"
 #include "plan/scan_plan.h"
@@ -110,6 +111,8 @@ typedef struct FaceScan
 
 	MemoryContext rescan_context;
 	Way way;
+	Attempt *attempt; /* NULL unless one was open at the start */
+	Patience patience;
 	Demand demand;
 	uint64 returned;
 	bool has_last_key;
@@ -131,6 +134,9 @@ extern NullableDatum row_key(FaceScan *scan, TupleTableSlot *row);
 extern void demand_prepare(FaceScan *scan);
 extern Way demand_evaluate(FaceScan *scan);
 extern void demand_set_reach(FaceScan *scan, double longest_row);
+
+/* sample.c. It reads rows by the spec's predicate. */
+extern bool sample_favours_ordinary(FaceScan *scan);
 
 /* nearest.c. Rows come in scan->slot; after the last, spec.abandoned says whether some are left. */
 extern void nearest_prepare(FaceScan *scan);

@@ -21,9 +21,6 @@
 #define OPPOSITE 2
 /* Under a condition, a first round has up to this many times the rows that should be enough. */
 #define ROUND_MARGIN 4
-/* It mostly ends at the first page, and notices a threshold that a fifth of all rows pass. */
-#define SAMPLED_PAGES 3
-#define SAMPLED_ROWS 8
 
 typedef struct Waiting
 {
@@ -226,45 +223,17 @@ start_search(FaceScan *scan, ProbeBatch *batch)
 		(void) search_next_probe(nearest->search);
 }
 
-/* Whether one of the first rows on the page passes. */
-static bool
-sample_passes(FaceScan *scan, int heap, BlockNumber block)
+/* With room for a first round of the rows that are needed, where the estimates allow it. */
+static double
+patience_of(const FaceScan *scan)
 {
-	RowId roots[SAMPLED_ROWS];
+	double first = scan->demand.rows_needed == WANT_ALL
+	                   ? 0
+	                   : 2.0 * (ROUND_MARGIN + 1) * (double) scan->demand.rows_needed;
 
-	for (int i = 0; i < SAMPLED_ROWS; i++)
-		roots[i] = row_id(block, FirstOffsetNumber + i);
-
-	RowCursor *rows = rows_open_roots(&scan->spec, heap, roots, SAMPLED_ROWS);
-	bool passes = rows_next(rows) != NULL;
-
-	rows_close(rows);
-	return passes;
-}
-
-/*
- * Where matches are everywhere, the ordinary plan finds a few at once and all of them sooner. One
- * person's faces may fill a page, so pages far apart must agree. In a join, the first probe's
- * answer decides whether the others are worth a look.
- */
-static bool
-matches_abound(FaceScan *scan)
-{
-	const ScanSpec *spec = &scan->spec;
-
-	if (scan->options.is_ordered || !spec->dims_declared || engine_is_forced() ||
-	    (scan->options.is_joined && runs_for_another_role()) ||
-	    (scan->searches > 1 && scan->ordinary_runs == 0))
-		return false;
-	for (int i = 0; i < SAMPLED_PAGES; i++)
-	{
-		int heap = i * spec->heap_count / SAMPLED_PAGES;
-		BlockNumber stride = spec->heaps[heap].blocks / SAMPLED_PAGES;
-
-		if (stride == 0 || !sample_passes(scan, heap, i * stride))
-			return false;
-	}
-	return true;
+	if (engine_is_forced())
+		return INFINITY;
+	return Max(scan->patience.sure, Min(scan->patience.estimated, first));
 }
 
 void
@@ -276,13 +245,13 @@ nearest_start(FaceScan *scan)
 	nearest->reading = nearest->plain_kinds;
 	nearest->was_abandoned |= scan->spec.abandoned;
 	scan->spec.abandoned = false;
-	scan->spec.patience = engine_is_forced() ? INFINITY : scan->options.patience;
+	scan->spec.patience = patience_of(scan);
 	/* A search with no predicate never gives way. */
-	scan->spec.predicate = scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded ||
-	                               scan->options.attempt_param != NO_PARAM
-	                           ? &scan->predicate
-	                           : NULL;
-	scan->spec.abandoned = matches_abound(scan);
+	scan->spec.predicate =
+		scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded || scan->attempt
+			? &scan->predicate
+			: NULL;
+	scan->spec.abandoned = sample_favours_ordinary(scan);
 	if (scan->spec.abandoned)
 		return;
 	start_search(scan, current_batch(scan));

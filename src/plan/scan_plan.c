@@ -6,13 +6,13 @@
 #include "compat.h"
 #include "plan/face_path.h"
 
-static Const *
-options_constant(const ScanOptions *options)
+Const *
+pack_options(const void *options, size_t size)
 {
-	bytea *bytes = palloc(VARHDRSZ + sizeof *options);
+	bytea *bytes = palloc(VARHDRSZ + size);
 
-	SET_VARSIZE(bytes, VARHDRSZ + sizeof *options);
-	memcpy(VARDATA(bytes), options, sizeof *options);
+	SET_VARSIZE(bytes, VARHDRSZ + size);
+	memcpy(VARDATA(bytes), options, size);
 	return makeConst(BYTEAOID, -1, InvalidOid, -1, PointerGetDatum(bytes), false, false);
 }
 
@@ -100,8 +100,8 @@ make_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist
 	plan->custom_exprs = copyObject(list_make4(face->goal.key->expr, conditions,
 	                                           usable_limit(face, root->parse->limitCount),
 	                                           usable_limit(face, root->parse->limitOffset)));
-	plan->custom_private = list_make4(options_constant(&face->options), face->scanned.heaps,
-	                                  indexes_of_key(face), uses);
+	plan->custom_private = list_make4(pack_options(&face->options, sizeof face->options),
+	                                  face->scanned.heaps, indexes_of_key(face), uses);
 	plan->methods = &face_scan_methods;
 	return &plan->scan.plan;
 }

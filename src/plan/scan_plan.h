@@ -4,6 +4,8 @@
 
 #include "nodes/extensible.h"
 
+#include "compat.h"
+
 #define SCAN_NAME "Face Scan"
 
 /* The places in custom_exprs. */
@@ -18,7 +20,7 @@ enum
 /* The places in custom_private. */
 enum
 {
-	SCAN_OPTIONS, /* a bytea Const that holds ScanOptions */
+	SCAN_OPTIONS, /* packed ScanOptions */
 	SCAN_HEAPS,   /* OIDs */
 	SCAN_INDEXES, /* OIDs of those on the key's column */
 	SCAN_USES,    /* a ConditionUse for each condition */
@@ -33,19 +35,34 @@ typedef enum ConditionUse
 
 #define NO_PARAM (-1)
 
+/* As in ScanSpec. */
+typedef struct Patience
+{
+	double sure;
+	double estimated; /* which only a first round may count on */
+} Patience;
+
 typedef struct ScanOptions
 {
 	bool is_ordered;
 	bool nulls_first;
 	bool is_joined;
-	bool ends_at_limit;      /* nothing above it can use a row past the limit and its ties */
-	int batch_param;         /* where a lookahead node may leave a ProbeBatch, or NO_PARAM */
-	int attempt_param;       /* where an attempt node may leave its Attempt, or NO_PARAM */
-	double join_selectivity; /* the estimated share of its rows that the join keeps; 0 if unknown */
-	double rows_needed;      /* without a limit; 0 for all */
-	double selectivity;      /* as in Predicate */
-	double patience;         /* as in ScanSpec */
+	bool ends_at_limit; /* nothing above it can use a row past the limit and its ties */
+	int batch_param;    /* where a lookahead node may leave a ProbeBatch, or NO_PARAM */
+	int attempt_param;  /* where an attempt node may leave its Attempt, or NO_PARAM */
+	double rows_needed; /* without a limit; 0 for all */
+	double selectivity; /* as in Predicate */
+	Patience patience;
 } ScanOptions;
+
+/* A struct with no pointers, in a form that the server can copy and send to workers. */
+extern Const *pack_options(const void *options, size_t size);
+
+static inline void
+unpack_options(void *options, size_t size, const Const *packed)
+{
+	memcpy(options, VARDATA(DatumGetPointer(packed->constvalue)), size);
+}
 
 extern const CustomScanMethods face_scan_methods;
 

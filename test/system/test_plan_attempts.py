@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from plans import check_plan, load_faces, plan_of
+from plans import FACE_SCAN, check_plan, load_faces, plan_of
 from searching import last_search
 
 PROBE = "'[0.3,-1,2,0.5,0,1,-0.2,0.7]'"
@@ -51,7 +51,7 @@ def test_a_join_that_keeps_most_rows_stays_on_the_engine(faces):
     [
         "ORDER BY 2 LIMIT 10",
         "ORDER BY 2, id LIMIT 5 OFFSET 3",
-        "ORDER BY 2 LIMIT 40",
+        "ORDER BY 2 LIMIT 15",
         "ORDER BY 2 FETCH FIRST 4 ROWS WITH TIES",
         "ORDER BY 2 LIMIT 3 FOR UPDATE",
         "ORDER BY 2 LIMIT (SELECT 7)",
@@ -97,3 +97,22 @@ def test_volatile_functions_run_once_a_row(faces):
     faces.execute("CREATE SEQUENCE calls")
     query = f"SELECT nextval('calls') {JOINED} WHERE {RARE} ORDER BY {D} LIMIT 4"
     assert faces.execute(query).fetchall() == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_search_that_would_have_to_give_way_is_not_planned(faces):
+    assert FACE_SCAN not in plan_of(faces, f"SELECT id {JOINED} WHERE {RARE} ORDER BY {D} LIMIT 99")
+
+
+@pytest.mark.parametrize("source", ["wide WHERE id * 1 <> 7", "wide JOIN photos USING (id)"])
+def test_values_out_of_line_make_a_large_limit_worth_the_engine(db, source):
+    db.execute("""
+        CREATE TABLE wide (id int PRIMARY KEY, embedding facevec(600));
+        ALTER TABLE wide ALTER embedding SET STORAGE EXTERNAL;
+        INSERT INTO wide SELECT id, array_agg(random() - 0.5)
+          FROM generate_series(1, 4000) id, generate_series(1, 600) GROUP BY id;
+        CREATE INDEX ON wide USING facevec (embedding);
+        CREATE TABLE photos AS SELECT id FROM wide; ALTER TABLE photos ADD PRIMARY KEY (id);
+        ANALYZE""")
+    query = f"SELECT id, embedding <=> '{[1] * 600}' FROM {source} ORDER BY 2 LIMIT 150"
+    assert len(check_plan(db, query)) == 150
+    assert "Ordinary Scans" not in plan_of(db, f"(ANALYZE) {query}")

@@ -56,6 +56,12 @@ is_member(const MemberTable *table, const int64_t *places, int64_t value)
 	       (value == places[hash >> 32 & table->mask]);
 }
 
+ANY_DEVICE bool
+passes_list(StepKind kind, uint8_t state, bool is_listed)
+{
+	return (state == TAG_VALUE) & (is_listed == (kind == STEP_IN));
+}
+
 /* For a step that tests a tag; `kind` is the step's. An empty slot passes no test. */
 ANY_DEVICE bool
 passes_test(StepKind kind, const FilterStep *step, const int64_t *places, int64_t value,
@@ -65,7 +71,7 @@ passes_test(StepKind kind, const FilterStep *step, const int64_t *places, int64_
 		return state == TAG_NULL;
 	if (kind == STEP_RANGE)
 		return (state == TAG_VALUE) & (value >= step->low) & (value <= step->high);
-	return (state == TAG_VALUE) & (is_member(&step->table, places, value) == (kind == STEP_IN));
+	return passes_list(kind, state, is_member(&step->table, places, value));
 }
 
 ANY_DEVICE bool

@@ -16,6 +16,23 @@ test_rows_as(StepKind kind, FilterStep step, const int64_t *restrict places,
 		results[i] = passes_test(kind, &step, places, values[i], states[i]);
 }
 
+/* Up to here, comparing a row with every member is quicker than its hash and two scattered loads.
+ */
+#define SMALL_TABLE_PLACES 32
+
+ANY_DEVICE void
+test_few_members(FilterStep step, const int64_t *restrict places, const int64_t *restrict values,
+                 const uint8_t *restrict states, size_t count, uint8_t *restrict results)
+{
+	for (size_t i = 0; i < count; i++)
+		results[i] = values[i] == step.table.filler;
+	for (size_t at = step.table.first; at <= step.table.first + step.table.mask; at++)
+		for (size_t i = 0; places[at] != step.table.filler && i < count; i++)
+			results[i] |= values[i] == places[at];
+	for (size_t i = 0; i < count; i++)
+		results[i] = passes_list(step.kind, states[i], results[i]);
+}
+
 ANY_DEVICE void
 test_rows(const Filter *filter, FilterStep step, const Span *span, size_t first, size_t count,
           uint8_t *results)
@@ -25,6 +42,8 @@ test_rows(const Filter *filter, FilterStep step, const Span *span, size_t first,
 
 	if (step.kind == STEP_RANGE)
 		test_rows_as(STEP_RANGE, step, filter->places, values, states, count, results);
+	else if (step.kind != STEP_IS_NULL && step.table.mask < SMALL_TABLE_PLACES)
+		test_few_members(step, filter->places, values, states, count, results);
 	else if (step.kind == STEP_IN)
 		test_rows_as(STEP_IN, step, filter->places, values, states, count, results);
 	else if (step.kind == STEP_NOT_IN)
