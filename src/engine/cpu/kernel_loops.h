@@ -177,6 +177,13 @@ byte_dots(const uint8_t *const rows[GROUP_ROWS], size_t width, const int8_t *cod
 	add_reduced(dots, sums, false);
 }
 
+KERNEL void
+prefetch_listed(const DotTask *task, size_t place)
+{
+	for (size_t at = 0; at < task->width; at += CHUNK_BYTES)
+		__builtin_prefetch(task->plane + task->rows[place] * task->width + at);
+}
+
 ENTRY void
 compute_dots(const DotTask *task)
 {
@@ -185,6 +192,12 @@ compute_dots(const DotTask *task)
 		many_probe_dots(task);
 		return;
 	}
+
+	/* Listed rows are scattered, and are fetched as far ahead as consecutive ones. */
+	size_t ahead = round_up(PREFETCH_BYTES / task->width + 1, GROUP_ROWS);
+
+	for (size_t r = 0; task->rows && r < MIN(ahead, task->count); r++)
+		prefetch_listed(task, r);
 	for (size_t group = 0; group < task->count; group += GROUP_ROWS)
 	{
 		const uint8_t *rows[GROUP_ROWS];
@@ -192,6 +205,9 @@ compute_dots(const DotTask *task)
 
 		for (size_t r = 0; r < GROUP_ROWS; r++)
 			rows[r] = task->plane + (task->rows ? task->rows[group + r] : group + r) * task->width;
+		for (size_t r = group + ahead;
+		     task->rows && r < MIN(group + ahead + GROUP_ROWS, task->count); r++)
+			prefetch_listed(task, r);
 		if (!task->nibbles)
 			byte_dots(rows, task->width, task->codes, &dots);
 		else if (task->rows)

@@ -4,8 +4,11 @@
 
 #include "engine/codec/bound.h"
 
-/* Rows that go through the stages of a scan together. Their terms and dots fit in the L1 cache. */
-#define BLOCK_ROWS 512
+/*
+ * Rows that go through the stages of a scan together. Each stage begins by waiting for memory,
+ * which so many rows make up for.
+ */
+#define BLOCK_ROWS 2048
 
 /* Rows whose sums are in registers together. */
 #define GROUP_ROWS 8

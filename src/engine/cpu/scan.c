@@ -23,6 +23,11 @@
 /* A thread takes about this many bytes of the first plane at a time, for one probe. */
 #define PIECE_BYTES (512 << 10)
 
+/* Blocks are this small while thresholds are loose, and in a shard too small to share out others.
+ */
+#define SMALL_BLOCK_ROWS 512
+#define SMALL_SHARD_ROWS (16 * BLOCK_ROWS)
+
 /* Rows that are decoded together: their reads overlap, and they take the collector's lock once. */
 #define REFINE_BATCH 16
 
@@ -147,11 +152,7 @@ follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const in
 	size_t waiting = 0;
 
 	for (size_t i = 0; i < survivors->count; i++)
-	{
-		if (!reads_most_rows(block))
-			prefetch_row(block, PLANE_LOW, survivors->rows[i]);
 		__builtin_prefetch(block_plane(block, PLANE_FULL_SCALE, survivors->rows[i]));
-	}
 	if (!high_dots)
 		survivor_dots(block, PLANE_HIGH, probe, survivors, &high);
 	survivor_dots(block, PLANE_LOW, probe, survivors, &low);
@@ -267,7 +268,6 @@ scan_picked_vectors(const ScanBlock *block)
 		{
 			uint32_t row = first + __builtin_ctz(word);
 
-			prefetch_row(block, plane.codes, row);
 			scales[picked.count] = ((const RowScale *) block_plane(block, plane.scales, 0))[row];
 			if (set->metric != METRIC_COSINE)
 				norms[picked.count] = ((const float *) block_plane(block, PLANE_NORM, 0))[row];
@@ -362,6 +362,12 @@ may_stop(const ShardSearch *search)
 	return true;
 }
 
+static size_t
+block_rows_after(size_t rows)
+{
+	return rows < SMALL_SHARD_ROWS ? SMALL_BLOCK_ROWS : BLOCK_ROWS;
+}
+
 static void
 scan_tiles(void *context, size_t tile, size_t end)
 {
@@ -373,8 +379,8 @@ scan_tiles(void *context, size_t tile, size_t end)
 	{
 		ScanBlock block = {search, layout, span_of_tile(&search->shard, tile), 0, 0, NULL};
 		block.first = (tile - block.span->first_tile) * layout->tile_rows;
-		block.rows =
-			MIN(MIN(BLOCK_ROWS, block.span->rows - block.first), (end - tile) * layout->tile_rows);
+		block.rows = MIN(block_rows_after(tile * layout->tile_rows),
+		                 MIN(block.span->rows - block.first, (end - tile) * layout->tile_rows));
 		assert(block.rows > 0 && block.rows % layout->tile_rows == 0);
 		chosen += scan_block(block);
 		tile += block.rows / layout->tile_rows;
@@ -408,7 +414,8 @@ cpu_scan(const ShardSearch *search)
 	const CodeLayout *layout = &search->shard.layout;
 	const ProbeSet *set = search->probes;
 	size_t row_work = (layout->half + layout->width[PLANE_HASH]) * (size_t) set->count;
-	size_t rows = round_up(PIECE_BYTES / row_work + 1, BLOCK_ROWS);
+	size_t rows = round_up(PIECE_BYTES / row_work + 1,
+	                       block_rows_after((size_t) search->shard.tiles * layout->tile_rows));
 
 	for (size_t p = 0; set->count > 1 && p < set->count; p++)
 		chunks_fit[p] = chunk_sums_fit(set->codes + p * 2 * set->code_half, set->code_half);
