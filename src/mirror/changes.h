@@ -22,7 +22,7 @@ typedef struct Watch
 	uint64 listed_after; /* earlier changes are unknown */
 	uint64 last_entry;
 
-	uint64 patched;           /* a hint: the stamp that one of its caches was last brought to */
+	uint64 patched;           /* a hint: the stamp of the last patch that was sent */
 	TimestampTz paused_until; /* the engine died on this table, so do without it for a while */
 
 	uint64 last_removal;

@@ -58,6 +58,18 @@ put_piece(Loader *loader, ChangedBlocks changed)
 	return taken;
 }
 
+/* Before it is sent, since the reply to a patch that carries a search waits for a whole pass. */
+static void
+note_patched(const Mirror *mirror, uint64 stamp)
+{
+	Watch *watch = changes_lock(key_storage(&mirror->key));
+
+	if (!watch)
+		return;
+	watch->patched = Max(watch->patched, stamp);
+	changes_unlock(watch);
+}
+
 static Reply
 send_piece(Loader *loader, CacheState *state, uint64 to, Request *next)
 {
@@ -78,21 +90,11 @@ send_piece(Loader *loader, CacheState *state, uint64 to, Request *next)
 		state->stamp = to;
 	}
 	memcpy(link_buffer(SERVICE_ENGINE, length), &request, sizeof request);
+	note_patched(loader->mirror, to);
 
 	Reply reply = link_call(SERVICE_ENGINE, OP_PATCH, length);
 
 	return next ? reply : take_state(reply, state);
-}
-
-static void
-note_patched(const Mirror *mirror, uint64 stamp)
-{
-	Watch *watch = changes_lock(key_storage(&mirror->key));
-
-	if (!watch)
-		return;
-	watch->patched = Max(watch->patched, stamp);
-	changes_unlock(watch);
 }
 
 Reply
@@ -116,7 +118,5 @@ patch_cache(Mirror *mirror, CacheState *state, ChangedBlocks changed, Request *n
 		reply = STALE_REPLY;
 	}
 	loader_end(&loader);
-	if (reply.status == STATUS_SUCCESS)
-		note_patched(mirror, state->stamp);
 	return reply;
 }

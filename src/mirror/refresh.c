@@ -6,8 +6,8 @@
 #include "mirror/refresh.h"
 #include "mirror/sweep.h"
 
-/* Sending more pages in vain costs more than asking what the cache lacks. */
-#define MOST_CHANGES_ON_A_GUESS 8
+/* A guess is seldom wrong, and asking what the cache lacks may wait for a whole pass. */
+#define MOST_CHANGES_ON_A_GUESS 48
 
 /* A sweep costs a buffer lookup for each page, but is shared out among workers and searches. */
 #define MOST_CHANGES_IN_A_PATCH(table_blocks) Max(4096, (table_blocks) / 8)

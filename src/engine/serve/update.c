@@ -13,7 +13,7 @@
 #define THREAD_SLICE_BYTES ((size_t) 256 << 10)
 
 /* A request up to this size takes less time than a pass, and is not queued behind one. */
-#define SMALL_REQUEST_BYTES ((size_t) 128 << 10)
+#define SMALL_REQUEST_BYTES ((size_t) 512 << 10)
 
 typedef struct Update
 {
@@ -26,6 +26,7 @@ typedef struct Update
 		SweepRequest sweep;
 	};
 	size_t length; /* of the message */
+	bool is_small;
 	bool begun;
 	Put put; /* what is left of it */
 	TAILQ_ENTRY(Update) in_queue;
@@ -285,16 +286,45 @@ updates_step(double deadline)
 	return true;
 }
 
+/* Requests that came during a pass are read in any order, so the patch before it may be next. */
+static bool
+is_early(const Update *update)
+{
+	const Cache *cache = update->operation == OP_PATCH ? cache_of_version(&update->key) : NULL;
+
+	return cache && cache->stamp < update->patch.from;
+}
+
+static bool
+answer_at_once(Update *update)
+{
+	if (!update->is_small || is_early(update) || advance(update) != ANSWERED)
+		return false;
+	update_drop(update->client);
+	return true;
+}
+
+static bool
+answer_a_waiting_patch(void)
+{
+	for (Update *update = TAILQ_FIRST(&queue); update; update = TAILQ_NEXT(update, in_queue))
+		if (update->operation == OP_PATCH && answer_at_once(update))
+			return true;
+	return false;
+}
+
 static void
 admit(Update request, size_t put_end)
 {
 	Update *update = allocate_zeroed(1, sizeof(Update));
 
 	*update = request;
+	update->is_small = put_end <= SMALL_REQUEST_BYTES;
 	update->client->update = update;
 	TAILQ_INSERT_TAIL(&queue, update, in_queue);
-	if (put_end <= SMALL_REQUEST_BYTES && advance(update) == ANSWERED)
-		update_drop(update->client);
+	if (answer_at_once(update))
+		while (!devices_failed() && answer_a_waiting_patch())
+			continue;
 }
 
 bool
