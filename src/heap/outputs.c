@@ -8,9 +8,8 @@
 #include "compat.h"
 #include "heap/outputs.h"
 
-/* A query cannot fetch a row again, so there the whole row follows the outputs. */
-static int
-count_with_row(const ScanSpec *spec)
+int
+outputs_count(const ScanSpec *spec)
 {
 	return spec->output_count + (spec->open_query && spec->whole_row);
 }
@@ -33,7 +32,7 @@ outputs_size(const ScanSpec *spec, const NullableDatum *outputs)
 {
 	size_t size = 0;
 
-	for (int i = 0; i < count_with_row(spec); i++)
+	for (int i = 0; i < outputs_count(spec); i++)
 		size += sizeof *outputs + MAXALIGN(referenced_size(spec, i, outputs[i]));
 	return size;
 }
@@ -41,7 +40,7 @@ outputs_size(const ScanSpec *spec, const NullableDatum *outputs)
 NullableDatum *
 outputs_copy(const ScanSpec *spec, const NullableDatum *outputs, void *into)
 {
-	int count = count_with_row(spec);
+	int count = outputs_count(spec);
 	NullableDatum *copy = into;
 	char *data = (char *) (copy + count);
 

@@ -10,6 +10,9 @@ output_attribute(const ScanSpec *spec, int place)
 	return spec_attribute(spec, spec->outputs[place]);
 }
 
+/* A query cannot fetch a row again, so there the whole row follows the outputs, and counts. */
+extern int outputs_count(const ScanSpec *spec);
+
 /* The bytes of a copy that outlives the row, and that copy, made in aligned memory of that size. */
 extern size_t outputs_size(const ScanSpec *spec, const NullableDatum *outputs);
 extern NullableDatum *outputs_copy(const ScanSpec *spec, const NullableDatum *outputs, void *into);

@@ -131,7 +131,7 @@ read_apart(Oid relid, const Target *gallery, uint32 *pairs)
 	ErrorContextCallback context = {error_context_stack, name_apart, relation};
 	const char *query = select_pairs(relation, gallery);
 	KeyParser parser = key_parser(gallery);
-	Sorter *sorter = sorter_begin(false);
+	Sorter *sorter = sorter_begin(maintenance_work_mem, false);
 
 	sorter_declare_outputs(sorter, &gallery->spec, 0, gallery->key_count);
 	sorter_declare(sorter, INT8OID);

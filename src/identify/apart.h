@@ -2,7 +2,7 @@
 #ifndef FACEVEC_IDENTIFY_APART_H
 #define FACEVEC_IDENTIFY_APART_H
 
-#include "join/sorter.h"
+#include "heap/sorter.h"
 #include "target/target.h"
 
 /* A row for each end of each pair: the gallery's key, and the pair's number as an int8. */

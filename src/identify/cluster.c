@@ -194,8 +194,8 @@ SQL_FUNCTION(face_cluster)
 		.min_faces = Min(PG_GETARG_INT64(ARG_MIN_FACES), PG_UINT32_MAX),
 		.constraints = constraints_begin(target, request.a.within, optional_text(fcinfo, ARG_LABEL),
 	                                     apart, optional_text(fcinfo, ARG_DISTINCT_IN)),
-		.by_key = sorter_begin(true),
-		.waiting = sorter_begin(true),
+		.by_key = sorter_begin(maintenance_work_mem, true),
+		.waiting = sorter_begin(maintenance_work_mem, true),
 	};
 
 	gallery_prepare(&gallery, NULL);

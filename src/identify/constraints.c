@@ -31,7 +31,7 @@ struct Constraints
 static Sorter *
 sort_by(const ScanSpec *spec, int group, int place)
 {
-	Sorter *sorter = sorter_begin(false);
+	Sorter *sorter = sorter_begin(maintenance_work_mem, false);
 
 	if (group != NO_GROUPS)
 		sorter_declare_outputs(sorter, spec, group, group + 1);

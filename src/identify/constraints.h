@@ -3,7 +3,7 @@
 #define FACEVEC_IDENTIFY_CONSTRAINTS_H
 
 #include "identify/forest.h"
-#include "join/sorter.h"
+#include "heap/sorter.h"
 #include "target/target.h"
 
 typedef struct Constraints Constraints;

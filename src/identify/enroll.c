@@ -109,6 +109,7 @@ match_under(Enrolment *enrolment, Datum embedding, Snapshot snapshot, int rank)
 		enrolment->distance = (NullableDatum){Float8GetDatum(match->distance)};
 		enrolment->match = (NullableDatum){PointerGetDatum(PG_DETOAST_DATUM_COPY(row))};
 	}
+	ranking_end(ranking);
 	search_end(search);
 	target_close(target);
 	return match != NULL;

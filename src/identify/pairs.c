@@ -8,7 +8,7 @@
 #include "identify/join_arguments.h"
 #include "join/progress.h"
 #include "join/result.h"
-#include "join/sorter.h"
+#include "heap/sorter.h"
 #include "privacy.h"
 
 enum
@@ -38,7 +38,7 @@ open_other(FunctionCallInfo fcinfo, const Gallery *gallery, JoinRequest *request
 static Sorter *
 sort_pairs(const JoinRequest *request, Target *first, Target *second)
 {
-	Sorter *sorter = sorter_begin(false);
+	Sorter *sorter = sorter_begin(maintenance_work_mem, false);
 
 	sorter_declare_outputs(sorter, &first->spec, 0, first->key_count);
 	sorter_declare_outputs(sorter, &second->spec, 0, second->key_count);

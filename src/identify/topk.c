@@ -143,6 +143,7 @@ search_probes(const Call *call, Metric metric, Probes probes, double max_distanc
 			return_match(call, probes.numbers[i], rank, match);
 			MemoryContextReset(per_row);
 		}
+		ranking_end(ranking);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(per_probe);
 	}

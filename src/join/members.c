@@ -15,7 +15,7 @@ members_create(JoinSide side, Metric metric, bool makes_groups)
 	                     .context = CurrentMemoryContext};
 	if (makes_groups && side.within != NO_GROUPS)
 	{
-		members->by_group = sorter_begin(false);
+		members->by_group = sorter_begin(maintenance_work_mem, false);
 		sorter_declare_outputs(members->by_group, side.spec, side.within, side.within + 1);
 		sorter_declare(members->by_group, INT8OID);
 	}

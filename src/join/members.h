@@ -3,7 +3,7 @@
 #define FACEVEC_JOIN_MEMBERS_H
 
 #include "join/join.h"
-#include "join/sorter.h"
+#include "heap/sorter.h"
 
 typedef struct Members
 {

@@ -41,6 +41,7 @@ typedef struct Nearest
 {
 	Search *search;
 	pairingheap waiting; /* fetched rows, in the order of their keys */
+	uint64 waiting_count;
 	RowCursor *odd_rows;
 	uint32 odd_kinds;   /* that the cursor was opened for */
 	uint32 reading;     /* the kinds of row that the predicate now passes */

@@ -297,6 +297,7 @@ add_waiting(FaceScan *scan, int heap, RowId root, double distance)
 	row->key = is_key || !scan->options.is_ordered ? (NullableDatum){Float8GetDatum(distance)}
 	                                               : row_key(scan, fetch_row(scan, row->serial));
 	pairingheap_add(&scan->nearest.waiting, &row->node);
+	scan->nearest.waiting_count++;
 	return row;
 }
 
@@ -375,6 +376,9 @@ settle_first(FaceScan *scan)
 		{
 			(void) add_waiting(scan, match->heap, match->root, match->distance);
 			pfree(match);
+			/* So long a tie is left to the ordinary plan, whose sort can use files. */
+			scan->spec.abandoned |=
+				scan->options.is_ordered && nearest->waiting_count > candidate_budget();
 		}
 		else if (scan->spec.abandoned)
 			return false;
@@ -404,6 +408,7 @@ nearest_next(FaceScan *scan, NullableDatum *key)
 	*key = first->key;
 	(void) fetch_row(scan, first->serial);
 	pfree(first);
+	scan->nearest.waiting_count--;
 	return true;
 }
 
@@ -417,4 +422,5 @@ nearest_stop(FaceScan *scan)
 		rows_close(nearest->odd_rows);
 	nearest->odd_rows = NULL;
 	pairingheap_reset(&nearest->waiting);
+	nearest->waiting_count = 0;
 }

@@ -5,9 +5,11 @@
 #include "lib/rbtree.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
+#include "utils/memutils.h"
 
 #include "heap/outputs.h"
 #include "search/ranking.h"
+#include "search/source.h"
 
 struct Ranking
 {
@@ -17,10 +19,12 @@ struct Ranking
 	MemoryContext context;
 	pairingheap tied; /* the rest of the rows at one distance, the lowest key first */
 	Match *current;
+	MatchSort *spilled; /* in place of `tied`, for more than fit in memory */
 
 	int label;
 	SortSupportData label_order;
 	RBTree *labels; /* that have been returned */
+	size_t label_bytes;
 };
 
 typedef struct LabelNode
@@ -47,22 +51,27 @@ allocate_label(void *ranking)
 static bool
 has_new_label(Ranking *ranking, const Match *match)
 {
+	return ranking->label == NO_LABEL || match->outputs[ranking->label].isnull ||
+	       !rbt_find(ranking->labels,
+	                 &(LabelNode){.label = match->outputs[ranking->label].value}.node);
+}
+
+static void
+remember_label(Ranking *ranking, const Match *match)
+{
 	if (ranking->label == NO_LABEL || match->outputs[ranking->label].isnull)
-		return true;
+		return;
 
 	Form_pg_attribute column = output_attribute(ranking->spec, ranking->label);
-	LabelNode wanted = {.label = match->outputs[ranking->label].value};
-	bool is_new = !rbt_find(ranking->labels, &wanted.node);
+	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
+	LabelNode given = {
+		.label = datumCopy(match->outputs[ranking->label].value, column->attbyval, column->attlen)};
+	bool is_new;
 
-	if (is_new)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(ranking->context);
-
-		wanted.label = datumCopy(wanted.label, column->attbyval, column->attlen);
-		(void) rbt_insert(ranking->labels, &wanted.node, &is_new);
-		MemoryContextSwitchTo(caller);
-	}
-	return is_new;
+	ranking->label_bytes += GetMemoryChunkSpace(rbt_insert(ranking->labels, &given.node, &is_new));
+	if (!column->attbyval)
+		ranking->label_bytes += GetMemoryChunkSpace(DatumGetPointer(given.label));
+	MemoryContextSwitchTo(caller);
 }
 
 /* Where the key is missing or repeats, the place in the table decides. */
@@ -99,26 +108,117 @@ ranking_begin(Search *search, ScanSpec *spec, int key_count, int label)
 	return ranking;
 }
 
+static MatchSort *
+begin_sort(const Ranking *ranking, int label)
+{
+	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
+	MatchSort *sort = match_sort_begin(ranking->spec, ranking->key_count, label);
+
+	MemoryContextSwitchTo(caller);
+	return sort;
+}
+
+static void
+spill(Ranking *ranking, Match *match)
+{
+	match_sort_add(ranking->spilled, match);
+	pfree(match);
+}
+
+/* Returns false if no row is left. */
 static bool
 read_next_tie(Ranking *ranking)
 {
 	double ceiling = INFINITY;
+	size_t bytes = 0;
 
-	for (Match *match; (match = search_next(ranking->search, ceiling)); ceiling = match->distance)
-		pairingheap_add(&ranking->tied, &match->node);
-	return !pairingheap_is_empty(&ranking->tied);
+	for (Match *match; (match = search_next(ranking->search, ceiling));)
+	{
+		ceiling = match->distance;
+		bytes += GetMemoryChunkSpace(match);
+		if (bytes > search_memory() && !ranking->spilled)
+			ranking->spilled = begin_sort(ranking, NO_LABEL);
+		if (ranking->spilled)
+			spill(ranking, match);
+		else
+			pairingheap_add(&ranking->tied, &match->node);
+	}
+	while (ranking->spilled && !pairingheap_is_empty(&ranking->tied))
+		spill(ranking, (Match *) pairingheap_remove_first(&ranking->tied));
+	return bytes > 0;
+}
+
+static void
+drop_spilled(Ranking *ranking)
+{
+	if (ranking->spilled)
+		match_sort_end(ranking->spilled);
+	ranking->spilled = NULL;
+}
+
+/* Whatever its label. */
+static const Match *
+next_match(Ranking *ranking)
+{
+	if (ranking->current)
+		pfree(ranking->current);
+	ranking->current = NULL;
+	do
+	{
+		const Match *match = ranking->spilled ? match_sort_next(ranking->spilled) : NULL;
+
+		if (match)
+			return match;
+		drop_spilled(ranking);
+		if (!pairingheap_is_empty(&ranking->tied))
+			return ranking->current = (Match *) pairingheap_remove_first(&ranking->tied);
+	} while (read_next_tie(ranking));
+	return NULL;
+}
+
+/* With no room for more labels, sorting all rows that are left finds the best of each other one. */
+static void
+rank_rest_by_sorting(Ranking *ranking)
+{
+	MatchSort *by_label = begin_sort(ranking, ranking->label),
+			  *best = begin_sort(ranking, NO_LABEL);
+	NullableDatum *last = NULL;
+
+	for (const Match *match; (match = next_match(ranking));)
+		if (has_new_label(ranking, match))
+			match_sort_add(match->outputs[ranking->label].isnull ? best : by_label, match);
+	for (const Match *match; (match = match_sort_next(by_label));)
+	{
+		if (last && outputs_compare(ranking->spec, ranking->label, ranking->label + 1, last,
+		                            match->outputs) == 0)
+			continue;
+		if (last)
+			pfree(last);
+		last = outputs_copy(ranking->spec, match->outputs,
+		                    palloc(outputs_size(ranking->spec, match->outputs)));
+		match_sort_add(best, match);
+	}
+	match_sort_end(by_label);
+	ranking->spilled = best;
+	ranking->label = NO_LABEL;
 }
 
 const Match *
 ranking_next(Ranking *ranking)
 {
-	do
-	{
-		if (ranking->current)
-			pfree(ranking->current);
-		ranking->current = !pairingheap_is_empty(&ranking->tied) || read_next_tie(ranking)
-		                       ? (Match *) pairingheap_remove_first(&ranking->tied)
-		                       : NULL;
-	} while (ranking->current && !has_new_label(ranking, ranking->current));
-	return ranking->current;
+	const Match *match;
+
+	if (ranking->label != NO_LABEL && ranking->label_bytes > search_memory())
+		rank_rest_by_sorting(ranking);
+	while ((match = next_match(ranking)) && !has_new_label(ranking, match))
+		continue;
+	if (match)
+		remember_label(ranking, match);
+	return match;
+}
+
+void
+ranking_end(Ranking *ranking)
+{
+	drop_spilled(ranking);
 }

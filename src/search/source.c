@@ -8,8 +8,7 @@
 
 /* A candidate, and its entry in the iterator's half-empty table of rows seen. */
 #define BYTES_PER_CANDIDATE 64
-/* As for a hash join, some more than work_mem is worth it: the alternative reads the whole table.
- */
+/* As for a hash join, more than work_mem is worth it: the alternative reads the whole table. */
 #define WORK_MEM_MULTIPLE 4
 
 Answers *
@@ -23,10 +22,16 @@ answers_allocate(int probes, size_t candidates)
 	return answers;
 }
 
+size_t
+search_memory(void)
+{
+	return (size_t) work_mem * 1024 * WORK_MEM_MULTIPLE;
+}
+
 uint64
 candidate_budget(void)
 {
-	return (uint64) work_mem * 1024 * WORK_MEM_MULTIPLE / BYTES_PER_CANDIDATE;
+	return search_memory() / BYTES_PER_CANDIDATE;
 }
 
 RowCursor *

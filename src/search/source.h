@@ -37,7 +37,8 @@ answers_candidates(Answers *answers)
 /* Room for this many probes and candidates. */
 extern Answers *answers_allocate(int probes, size_t candidates);
 
-/* The most candidates that a search holds at once, which work_mem decides. */
+/* The bytes that one part of a search may hold, which work_mem decides, and that in candidates. */
+extern size_t search_memory(void);
 extern uint64 candidate_budget(void);
 
 typedef struct Route Route;

@@ -8,6 +8,7 @@ import pytest
 from harness.cluster import SERVER_ACCOUNT
 from harness.faces import checked_search, create_gallery
 from harness.processes import kilobytes
+from plans import FACE_SCAN, plan_of
 from psycopg import errors
 
 SPARE_MB = 150
@@ -31,14 +32,18 @@ def jpeg_header(width, height):
     return f"'\\xffd8ffc0000b08{height:04x}{width:04x}01011100ffda0008010100003f00'"
 
 
+def cap_memory(db, spare_mb):
+    pid = db.info.backend_pid
+    cap = (kilobytes(pid, "VmData") + spare_mb * 1024) * 1024
+    subprocess.run(["prlimit", f"--pid={pid}", f"--data={cap}"], user=SERVER_ACCOUNT, check=True)
+
+
 @pytest.fixture
 def capped(db):
     create_gallery(db, "faces", 2000)
     db.execute("SET facevec.device = cpu")
     checked_search(db, "faces")
-    pid = db.info.backend_pid
-    cap = (kilobytes(pid, "VmData") + SPARE_MB * 1024) * 1024
-    subprocess.run(["prlimit", f"--pid={pid}", f"--data={cap}"], user=SERVER_ACCOUNT, check=True)
+    cap_memory(db, SPARE_MB)
     return db
 
 
@@ -77,3 +82,20 @@ def test_a_huge_request_costs_what_its_answer_does(capped):
     probes = f"array_fill({probe}, '{{1000}}')"
     query = f"SELECT count(*) FROM face_topk_batch('faces', {probes}, 9e18::bigint)"
     assert capped.execute(query).fetchone() == (2_000_000,)
+
+
+def test_long_ties_and_many_labels_stay_near_work_mem(db):
+    db.execute("""
+        CREATE TABLE t AS SELECT id, md5(id::text) AS person, 0::bigint::facehash AS h
+          FROM generate_series(1, 500000) id;
+        CREATE INDEX ON t USING facevec (h); ANALYZE t;
+        SET facevec.device = cpu; SET work_mem = '512kB'; SET jit = off;
+        SET max_parallel_workers_per_gather = 0; SELECT facevec_prewarm('t')""")
+    cap_memory(db, 12)
+    probe = "1::bigint::facehash"
+    assert db.execute(f"SELECT id FROM face_topk('t', {probe}, 2)").fetchall() == [(1,), (2,)]
+    people = f"SELECT count(*) FROM face_topk('t', {probe}, 1000000, per => 'person')"
+    assert db.execute(people).fetchone() == (500_000,)
+    ordered = f"SELECT id FROM t ORDER BY h <-> {probe}, id LIMIT 2"
+    assert FACE_SCAN in plan_of(db, ordered)
+    assert db.execute(ordered).fetchall() == [(1,), (2,)]

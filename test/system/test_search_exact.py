@@ -201,6 +201,23 @@ def test_per_gives_the_k_best_people(db, path):
             assert went_by(last_search(db), "sql" if table == "v" else path)
 
 
+def test_ties_and_labels_that_outgrow_work_mem(db, path):
+    db.execute("""
+        CREATE TABLE t AS SELECT (n * 7919 % 30011)::text AS id, ARRAY[n % 4, 1]::facevec(2) AS e,
+                                 nullif(n % 9001, 5)::numeric AS person
+          FROM generate_series(1, 30000) n;
+        CREATE VIEW v AS TABLE t OFFSET 0; SET work_mem = '64kB'""")
+    rows = db.execute("SELECT id, e <-> '[0.2,1]', person::text FROM t ORDER BY 2, 1").fetchall()
+    labels = {row[0]: row[2] for row in rows}
+    everything = [row[:2] for row in rows]
+    for gallery, key in [("'t'", "key"), ("NULL::t", "(face).id"), ("NULL::v", "(face).id")]:
+        for k in [3, 8000, 40_000]:
+            call = f"FROM face_topk({gallery}, '[0.2,1]'::facevec, {k}, 'l2'"
+            assert db.execute(f"SELECT {key}, distance {call})").fetchall() == everything[:k]
+            people = db.execute(f"SELECT {key}, distance, label {call}, per => 'person')")
+            assert people.fetchall() == best_people(everything, labels, k)
+
+
 def test_hashes(db, path):
     rng = np.random.default_rng(9)
     hashes = rng.integers(-(2**63), 2**63, 3000).tolist()

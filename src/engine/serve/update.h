@@ -1,7 +1,7 @@
 /*
  * Patches, and the steps of sweeps. A small one is answered at once, unless it is a patch that has
- * overtaken the one before it. A large one is applied a slice
- * at a time, between passes, and the other updates of its cache wait for it.
+ * overtaken the one before it. A large one is applied a slice at a time, between passes, and the
+ * other updates of its cache wait for it.
  */
 #ifndef FACEVEC_ENGINE_SERVE_UPDATE_H
 #define FACEVEC_ENGINE_SERVE_UPDATE_H

@@ -1,20 +1,24 @@
-/* Sorts rows of Datums by all their columns: declare the columns, add rows, rewind, read. */
-#ifndef FACEVEC_JOIN_SORTER_H
-#define FACEVEC_JOIN_SORTER_H
+/* Sorts rows of Datums by their columns: declare the columns, add rows, rewind, read. */
+#ifndef FACEVEC_HEAP_SORTER_H
+#define FACEVEC_HEAP_SORTER_H
+
+#include "miscadmin.h"
 
 #include "heap/spec.h"
 
 typedef struct Sorter Sorter;
 
-/* It keeps within maintenance_work_mem. Only with `rereads` may it be rewound twice. */
-extern Sorter *sorter_begin(bool rereads);
+/* Past so much memory it uses files. Only with `rereads` may it be rewound twice. */
+extern Sorter *sorter_begin(int kilobytes, bool rereads);
 
-/* Declares columns like the outputs from `first` up to `end`, or one of a type with no collation.
- */
+/* Declares columns like the outputs from `first` up to `end`, or one with no collation. */
 extern void sorter_declare_outputs(Sorter *sorter, const ScanSpec *spec, int first, int end);
 extern void sorter_declare(Sorter *sorter, Oid type);
 
-/* Appends `count` columns to the next row, and then its last one. */
+/* Declares a column that is not compared. Such columns come last. */
+extern void sorter_carry(Sorter *sorter, Oid type);
+
+/* These append columns to the next row: any number, or its last one. A full row is added. */
 extern void sorter_fill(Sorter *sorter, const NullableDatum *columns, int count);
 extern void sorter_add(Sorter *sorter, Datum last);
 

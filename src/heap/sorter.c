@@ -1,22 +1,23 @@
 #include "postgres.h"
 
 #include "executor/tuptable.h"
-#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/tuplesort.h"
 #include "utils/typcache.h"
 
 #include "heap/outputs.h"
-#include "join/sorter.h"
+#include "heap/sorter.h"
 
-/* Two keys and a distance. */
-#define MAX_COLUMNS (2 * MAX_OUTPUTS + 1)
+/* The outputs twice over, and a label, a distance, a serial and a whole row. */
+#define MAX_COLUMNS (2 * MAX_OUTPUTS + 4)
 
 struct Sorter
 {
 	MemoryContext context;
+	int kilobytes;
 	bool rereads;
 	int count;
+	int compared;
 	Oid types[MAX_COLUMNS];
 	SortSupportData orders[MAX_COLUMNS];
 
@@ -30,15 +31,23 @@ struct Sorter
 };
 
 Sorter *
-sorter_begin(bool rereads)
+sorter_begin(int kilobytes, bool rereads)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "facevec sorter", ALLOCSET_DEFAULT_SIZES);
 	Sorter *sorter = MemoryContextAllocZero(context, sizeof *sorter);
 
 	sorter->context = context;
+	sorter->kilobytes = kilobytes;
 	sorter->rereads = rereads;
 	return sorter;
+}
+
+void
+sorter_carry(Sorter *sorter, Oid type)
+{
+	Assert(!sorter->sort && sorter->count < MAX_COLUMNS);
+	sorter->types[sorter->count++] = type;
 }
 
 static void
@@ -46,9 +55,9 @@ declare_like(Sorter *sorter, Form_pg_attribute column)
 {
 	MemoryContext caller = MemoryContextSwitchTo(sorter->context);
 
-	Assert(!sorter->sort && sorter->count < MAX_COLUMNS);
-	prepare_order(&sorter->orders[sorter->count], column);
-	sorter->types[sorter->count++] = column->atttypid;
+	Assert(sorter->compared == sorter->count);
+	sorter_carry(sorter, column->atttypid);
+	prepare_order(&sorter->orders[sorter->compared++], column);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -76,14 +85,15 @@ start(Sorter *sorter)
 	bool nulls_first[MAX_COLUMNS] = {false};
 
 	for (int i = 0; i < sorter->count; i++)
+		TupleDescInitEntry(columns, (AttrNumber) (i + 1), NULL, sorter->types[i], -1, 0);
+	for (int i = 0; i < sorter->compared; i++)
 	{
 		numbers[i] = (AttrNumber) (i + 1);
 		operators[i] = lookup_type_cache(sorter->types[i], TYPECACHE_LT_OPR)->lt_opr;
 		collations[i] = sorter->orders[i].ssup_collation;
-		TupleDescInitEntry(columns, numbers[i], NULL, sorter->types[i], -1, 0);
 	}
-	sorter->sort = tuplesort_begin_heap(columns, sorter->count, numbers, operators, collations,
-	                                    nulls_first, maintenance_work_mem, NULL,
+	sorter->sort = tuplesort_begin_heap(columns, sorter->compared, numbers, operators, collations,
+	                                    nulls_first, sorter->kilobytes, NULL,
 	                                    sorter->rereads ? TUPLESORT_RANDOMACCESS : TUPLESORT_NONE);
 	sorter->input = MakeSingleTupleTableSlot(columns, &TTSOpsVirtual);
 	sorter->group = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
@@ -101,16 +111,18 @@ sorter_fill(Sorter *sorter, const NullableDatum *columns, int count)
 		sorter->input->tts_values[sorter->filled] = columns[i].value;
 		sorter->input->tts_isnull[sorter->filled] = columns[i].isnull;
 	}
+	if (sorter->filled < sorter->count)
+		return;
+	tuplesort_puttupleslot(sorter->sort, ExecStoreVirtualTuple(sorter->input));
+	ExecClearTuple(sorter->input);
+	sorter->filled = 0;
 }
 
 void
 sorter_add(Sorter *sorter, Datum last)
 {
 	sorter_fill(sorter, &(NullableDatum){last}, 1);
-	Assert(sorter->filled == sorter->count);
-	tuplesort_puttupleslot(sorter->sort, ExecStoreVirtualTuple(sorter->input));
-	ExecClearTuple(sorter->input);
-	sorter->filled = 0;
+	Assert(sorter->filled == 0);
 }
 
 void
