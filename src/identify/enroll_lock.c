@@ -135,7 +135,7 @@ has_column(const List *columns, AttrNumber root_attnum)
 
 /* Those that the root has too, whose values can be hashed, and that make few enough points. */
 static List *
-choose_columns(Relation table, Oid root, const Filter *filter)
+choose_columns(Relation table, Oid root, const JsonFilter *filter)
 {
 	List *columns = NIL;
 	int64 points = 1;
@@ -209,7 +209,7 @@ lock_points(EnrolmentLock *lock)
 }
 
 EnrolmentLock *
-enrolment_lock(Relation table, const Filter *filter)
+enrolment_lock(Relation table, const JsonFilter *filter)
 {
 	List *roots = tree_roots(RelationGetRelid(table));
 	EnrolmentLock *lock = palloc(sizeof *lock);

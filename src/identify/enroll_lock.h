@@ -7,7 +7,7 @@
 typedef struct EnrolmentLock EnrolmentLock;
 
 /* Waits for every open transaction that has enrolled a row that may pass. `filter` may be NULL. */
-extern EnrolmentLock *enrolment_lock(Relation table, const Filter *filter);
+extern EnrolmentLock *enrolment_lock(Relation table, const JsonFilter *filter);
 
 /* Keeps it until the transaction ends, and extends it to a stored row, which may fail the filter.
  */

@@ -47,14 +47,14 @@ enum
 #define USUAL_MATCHES 100
 #define USUAL_PROBES 100
 
-typedef struct Call
+typedef struct TopkCall
 {
 	Target *target;
 	bool batch;
 	uint64 k;
 	int label;
 	ReturnSetInfo *result;
-} Call;
+} TopkCall;
 
 static uint64
 k_argument(FunctionCallInfo fcinfo)
@@ -82,7 +82,7 @@ is_hash_probe(Oid type)
 }
 
 static void
-return_match(const Call *call, int probe, uint64 rank, const Match *match)
+return_match(const TopkCall *call, int probe, uint64 rank, const Match *match)
 {
 	Target *target = call->target;
 	NullableDatum row[MOST_RESULT_COLUMNS];
@@ -115,7 +115,7 @@ return_match(const Call *call, int probe, uint64 rank, const Match *match)
 }
 
 static void
-search_probes(const Call *call, Metric metric, Probes probes, double max_distance)
+search_probes(const TopkCall *call, Metric metric, Probes probes, double max_distance)
 {
 	ScanSpec *spec = &call->target->spec;
 	Search *search = search_begin(spec, metric);
@@ -162,7 +162,8 @@ topk(FunctionCallInfo fcinfo, bool batch)
 	Target *target =
 		target_open(relation_argument(fcinfo, ARG_GALLERY), text_argument(fcinfo, ARG_COL),
 	                is_hash_probe(probe_type) || is_hash_metric(metric_text));
-	Call call = {target, batch, k_argument(fcinfo), NO_LABEL, (ReturnSetInfo *) fcinfo->resultinfo};
+	TopkCall call = {target, batch, k_argument(fcinfo), NO_LABEL,
+	                 (ReturnSetInfo *) fcinfo->resultinfo};
 	Metric metric = target_metric(target, metric_text, !PG_ARGISNULL(ARG_MAX_DISTANCE));
 	double max_distance = threshold_argument(fcinfo, ARG_MAX_DISTANCE);
 	Probes probes = {0};

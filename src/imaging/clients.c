@@ -8,7 +8,7 @@
 #include "common/imaging_protocol.h"
 #include "common/service/memory.h"
 
-static Client *queue; /* the client served last is at the end */
+static ImagingClient *queue; /* the client served last is at the end */
 static size_t client_count;
 
 double
@@ -21,9 +21,9 @@ now(void)
 }
 
 static void
-append(Client *client)
+append(ImagingClient *client)
 {
-	Client **end = &queue;
+	ImagingClient **end = &queue;
 
 	while (*end)
 		end = &(*end)->next;
@@ -39,7 +39,7 @@ accept_client(void)
 	if (!channel_accept(&channel, LISTENER_FD))
 		return;
 
-	Client *client = allocate_zeroed(1, sizeof *client);
+	ImagingClient *client = allocate_zeroed(1, sizeof *client);
 
 	client->channel = channel;
 	append(client);
@@ -49,9 +49,9 @@ accept_client(void)
 static void
 close_gone_clients(void)
 {
-	for (Client **place = &queue; *place;)
+	for (ImagingClient **place = &queue; *place;)
 	{
-		Client *client = *place;
+		ImagingClient *client = *place;
 
 		if (!client->gone)
 		{
@@ -68,7 +68,7 @@ close_gone_clients(void)
 }
 
 static void
-receive(Client *client)
+receive(ImagingClient *client)
 {
 	Arrival arrival = channel_receive(&client->channel, &client->request);
 
@@ -88,25 +88,25 @@ poll_clients(double seconds)
 	size_t i = 0;
 
 	sockets = reserve(sockets, &capacity, client_count + 1, sizeof *sockets);
-	for (Client *client = queue; client; client = client->next)
+	for (ImagingClient *client = queue; client; client = client->next)
 		sockets[i++] = (struct pollfd){client->gone ? -1 : client->channel.socket, POLLIN, 0};
 	sockets[i] = (struct pollfd){LISTENER_FD, POLLIN, 0};
 	poll(sockets, client_count + 1, (int) ceil(fmax(seconds, 0) * 1000));
 
 	i = 0;
-	for (Client *client = queue; client; client = client->next)
+	for (ImagingClient *client = queue; client; client = client->next)
 		if (sockets[i++].revents)
 			receive(client);
 	if (sockets[i].revents)
 		accept_client();
 }
 
-static Client *
-take_waiting(const Client *owner)
+static ImagingClient *
+take_waiting(const ImagingClient *owner)
 {
-	for (Client **place = &queue; *place; place = &(*place)->next)
+	for (ImagingClient **place = &queue; *place; place = &(*place)->next)
 	{
-		Client *client = *place;
+		ImagingClient *client = *place;
 
 		if (client->waiting && (!owner || client == owner || client->request.code == OP_IMAGES))
 		{
@@ -119,8 +119,8 @@ take_waiting(const Client *owner)
 	return NULL;
 }
 
-Client *
-next_client(const Client *owner, double deadline)
+ImagingClient *
+next_client(const ImagingClient *owner, double deadline)
 {
 	/* The first poll does not wait, but finds the clients that have left since they asked. */
 	for (double seconds = 0;; seconds = deadline - now())
@@ -131,7 +131,7 @@ next_client(const Client *owner, double deadline)
 		if (owner && owner->gone)
 			return NULL;
 
-		Client *client = take_waiting(owner);
+		ImagingClient *client = take_waiting(owner);
 
 		if (client || now() >= deadline)
 			return client;

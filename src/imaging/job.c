@@ -14,17 +14,17 @@
 /* Senders call at least every second, and after each photo that takes longer. */
 #define LONGEST_SILENCE_SECONDS 30
 
-typedef struct Device
+typedef struct ImagingDevice
 {
 	const Algebra *algebra;
 	const char *limit_name;
 	size_t limit;
 	size_t used;
-} Device;
+} ImagingDevice;
 
 typedef struct Block
 {
-	Device *device;
+	ImagingDevice *device;
 	void *memory;
 	size_t bytes;
 } Block;
@@ -34,14 +34,14 @@ const Algebra *algebra;
 static const JobCalls calls = {job_take, job_give_back, job_fail};
 static const char *program_path;
 static ServiceSettings settings;
-static Device cpu = {.limit_name = "facevec.cpu_memory_limit"};
-static Device gpu = {.limit_name = "facevec.gpu_memory_limit"};
+static ImagingDevice cpu = {.limit_name = "facevec.cpu_memory_limit"};
+static ImagingDevice gpu = {.limit_name = "facevec.gpu_memory_limit"};
 
 static struct
 {
-	Client *owner;
-	Client *asking; /* whose request has no reply yet */
-	Device *device;
+	ImagingClient *owner;
+	ImagingClient *asking; /* whose request has no reply yet */
+	ImagingDevice *device;
 	Block blocks[MAX_BLOCKS];
 	double seconds[STAGE_COUNT];
 	double charged_until;
@@ -120,7 +120,7 @@ find_block(const void *memory)
 }
 
 static void *
-take_from(Device *device, size_t bytes)
+take_from(ImagingDevice *device, size_t bytes)
 {
 	assert(bytes > 0 && device->used <= device->limit);
 
@@ -192,27 +192,27 @@ job_reply_buffer(size_t length)
 void
 job_reply(size_t length)
 {
-	Client *client = job.asking;
+	ImagingClient *client = job.asking;
 
 	job.asking = NULL;
 	client->gone |= !channel_send(&client->channel, STATUS_SUCCESS, length);
 }
 
 static bool
-is_for_job(const Client *client, uint64_t number)
+is_for_job(const ImagingClient *client, uint64_t number)
 {
 	return client->request.code != OP_IMAGES ||
 	       (client->request.length >= sizeof(ImagesRequest) &&
 	        ((const ImagesRequest *) client->channel.buffer)->job == number);
 }
 
-const Client *
+const ImagingClient *
 job_receive(uint64_t number)
 {
 	double deadline = now() + LONGEST_SILENCE_SECONDS;
 
 	assert(!job.asking);
-	for (Client *client; (client = next_client(job.owner, deadline));)
+	for (ImagingClient *client; (client = next_client(job.owner, deadline));)
 	{
 		if (is_for_job(client, number))
 			return job.asking = client;
@@ -222,7 +222,7 @@ job_receive(uint64_t number)
 }
 
 void
-job_run(void (*run)(const Client *owner), Client *owner)
+job_run(void (*run)(const ImagingClient *owner), ImagingClient *owner)
 {
 	memset(&job, 0, sizeof job);
 	job.owner = job.asking = owner;

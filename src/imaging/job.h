@@ -19,7 +19,7 @@ extern const Algebra *algebra;
 extern void jobs_init(const char *program, ServiceSettings settings);
 
 /* Runs the job that the client's request opens. */
-extern void job_run(void (*job)(const Client *owner), Client *owner);
+extern void job_run(void (*job)(const ImagingClient *owner), ImagingClient *owner);
 
 extern void job_place(Placement placement);
 
@@ -42,6 +42,6 @@ extern void *job_reply_buffer(size_t length);
 extern void job_reply(size_t length);
 
 /* Waits for the owner's next request, or for anyone's OP_IMAGES with this job's number. */
-extern const Client *job_receive(uint64_t number);
+extern const ImagingClient *job_receive(uint64_t number);
 
 #endif

@@ -63,7 +63,8 @@ main(int argc, char **argv)
 	if (pthread_create(&watcher, NULL, watch_for_cancel, NULL) != 0)
 		return EXIT_FAILURE;
 
-	for (Client *client; (client = next_client(NULL, fmin(latest_exit, now() + IDLE_SECONDS)));)
+	for (ImagingClient *client;
+	     (client = next_client(NULL, fmin(latest_exit, now() + IDLE_SECONDS)));)
 	{
 		bool trains = client->request.code == OP_TRAIN;
 

@@ -22,7 +22,7 @@ require_model_shape(int components, int pixels)
 
 /* Copies the fixed part of a request, which a reply may overwrite, and returns what follows it. */
 static void *
-read_request(const Client *client, void *request, size_t size)
+read_request(const ImagingClient *client, void *request, size_t size)
 {
 	require(client->request.length >= size);
 	memcpy(request, client->channel.buffer, size);
@@ -57,7 +57,7 @@ expect_images(uint64_t job, int images, int pixels, size_t sums_bytes_each)
 static bool
 receive_images(Arrivals *arrivals)
 {
-	const Client *client = job_receive(arrivals->job);
+	const ImagingClient *client = job_receive(arrivals->job);
 	ImagesRequest *last = &arrivals->last;
 
 	job_charge(STAGE_DECODE);
@@ -116,7 +116,7 @@ centre_images(Matrix x, float *mean)
 }
 
 static void
-train(const Client *owner)
+train(const ImagingClient *owner)
 {
 	TrainRequest request;
 
@@ -169,7 +169,7 @@ reply_with(const void *result, size_t bytes)
 }
 
 static void
-project(const Client *owner)
+project(const ImagingClient *owner)
 {
 	ProjectRequest request;
 	const int16_t *sent_weights = read_request(owner, &request, sizeof request);
@@ -228,7 +228,7 @@ require_pass(Resampling pass, const Window *windows, size_t available)
 }
 
 static void
-resample(const Client *owner)
+resample(const ImagingClient *owner)
 {
 	ResampleRequest request;
 	void *input = read_request(owner, &request, sizeof request);
@@ -266,7 +266,7 @@ resample(const Client *owner)
 }
 
 void
-serve_request(const Client *owner)
+serve_request(const ImagingClient *owner)
 {
 	switch (owner->request.code)
 	{

@@ -5,6 +5,6 @@
 #include "imaging/clients.h"
 
 /* To be run by job_run. */
-extern void serve_request(const Client *owner);
+extern void serve_request(const ImagingClient *owner);
 
 #endif

@@ -6,10 +6,10 @@
 #define FULL_PUT_BYTES (4 << 20)
 
 void
-put_init(Put *put, size_t start, Shape shape)
+put_init(PutWriter *put, size_t start, Shape shape)
 {
 	Assert(start % sizeof(uint64) == 0);
-	*put = (Put){.start = start, .value_bytes = value_bytes(shape)};
+	*put = (PutWriter){.start = start, .value_bytes = value_bytes(shape)};
 	initStringInfo(&put->updates);
 	initStringInfo(&put->offsets);
 	initStringInfo(&put->tags);
@@ -17,7 +17,7 @@ put_init(Put *put, size_t start, Shape shape)
 }
 
 void
-put_free(Put *put)
+put_free(PutWriter *put)
 {
 	pfree(put->updates.data);
 	pfree(put->offsets.data);
@@ -26,13 +26,13 @@ put_free(Put *put)
 }
 
 static size_t
-end_of_values(const Put *put)
+end_of_values(const PutWriter *put)
 {
 	return put->start + sizeof(PutRequest) + put->counts.rows * put->value_bytes;
 }
 
 char *
-put_reserve(Put *put, uint32 rows)
+put_reserve(PutWriter *put, uint32 rows)
 {
 	size_t end = end_of_values(put);
 
@@ -40,7 +40,7 @@ put_reserve(Put *put, uint32 rows)
 }
 
 void
-put_add(Put *put, BlockUpdate update, const PutRow *rows)
+put_add(PutWriter *put, BlockUpdate update, const PutRow *rows)
 {
 	appendBinaryStringInfo(&put->updates, (const char *) &update, sizeof update);
 	put->counts.blocks++;
@@ -56,7 +56,7 @@ put_add(Put *put, BlockUpdate update, const PutRow *rows)
 }
 
 double
-put_fullness(const Put *put)
+put_fullness(const PutWriter *put)
 {
 	return (double) (put->counts.rows * put->value_bytes + put->updates.len + put->tags.len) /
 	       FULL_PUT_BYTES;
@@ -75,7 +75,7 @@ move_list(StringInfo list, size_t end, size_t alignment)
 }
 
 size_t
-put_finish(Put *put)
+put_finish(PutWriter *put)
 {
 	size_t end = end_of_values(put);
 

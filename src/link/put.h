@@ -6,7 +6,7 @@
 
 #include "link/client.h"
 
-typedef struct Put
+typedef struct PutWriter
 {
 	size_t start; /* where the PutRequest goes in the buffer */
 	size_t value_bytes;
@@ -18,7 +18,7 @@ typedef struct Put
 	StringInfoData offsets;
 	StringInfoData tags;
 	StringInfoData nulls;
-} Put;
+} PutWriter;
 
 /* All of a row but its value. */
 typedef struct PutRow
@@ -28,19 +28,19 @@ typedef struct PutRow
 	int64 tags[MAX_TAGS];
 } PutRow;
 
-extern void put_init(Put *put, size_t start, Shape shape);
-extern void put_free(Put *put);
+extern void put_init(PutWriter *put, size_t start, Shape shape);
+extern void put_free(PutWriter *put);
 
 /* Room for the values of the next block. It moves with the next call. */
-extern char *put_reserve(Put *put, uint32 rows);
+extern char *put_reserve(PutWriter *put, uint32 rows);
 
 /* Keeps the first update.rows of the reserved values. */
-extern void put_add(Put *put, BlockUpdate update, const PutRow *rows);
+extern void put_add(PutWriter *put, BlockUpdate update, const PutRow *rows);
 
 /* Its size, as a share of the size that the engine takes fastest. Add no more from 1 on. */
-extern double put_fullness(const Put *put);
+extern double put_fullness(const PutWriter *put);
 
 /* Completes the request and returns where it ends. The put is then empty again. */
-extern size_t put_finish(Put *put);
+extern size_t put_finish(PutWriter *put);
 
 #endif

@@ -9,7 +9,7 @@
 #define MOST_BLOCKS_WANTED 8192
 
 static Reply
-send_put(const SweepRequest *request, Put *put)
+send_put(const SweepRequest *request, PutWriter *put)
 {
 	size_t length = put_finish(put);
 
@@ -19,7 +19,7 @@ send_put(const SweepRequest *request, Put *put)
 
 /* Aims at a put that is nearly full: what does not fit waits until all else has been handed out. */
 static uint32
-next_blocks_wanted(uint32 blocks, const Put *put)
+next_blocks_wanted(uint32 blocks, const PutWriter *put)
 {
 	double fitting = 0.9 * blocks / Max(put_fullness(put), 0.01);
 

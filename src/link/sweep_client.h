@@ -8,7 +8,7 @@
 
 typedef struct Sweeper
 {
-	Put *put; /* it follows a SweepRequest */
+	PutWriter *put; /* it follows a SweepRequest */
 
 	/*
 	 * Called once the engine has handed out the first blocks, while the put is empty. It returns

@@ -182,7 +182,7 @@ copy_value(Loader *loader, HeapTuple tuple, char *slot, PutRow *row, BlockState 
 }
 
 static uint64
-hash_row(const Put *put, const char *value, const PutRow *row)
+hash_row(const PutWriter *put, const char *value, const PutRow *row)
 {
 	uint64 seed = mix(row->root, row->nulls);
 

@@ -12,7 +12,7 @@
 typedef struct Loader
 {
 	Mirror *mirror;
-	Put put;
+	PutWriter put;
 	BufferAccessStrategy strategy; /* NULL unless the caller sets one */
 
 	TagId tags[MAX_TAGS];

@@ -34,13 +34,13 @@ typedef struct Familiar
 
 static HTAB *familiar_caches;
 
-typedef struct Call
+typedef struct EngineCall
 {
 	Mirror *const *mirrors;
 	uint32 count;
 	Request *request; /* NULL to refresh only */
 	int losses;
-} Call;
+} EngineCall;
 
 bool
 mirror_supports(Relation table)
@@ -176,7 +176,7 @@ forget_state(const Mirror *mirror)
 
 /* The last cache that seems to be behind carries the request with its patch. */
 static Reply
-refresh_and_send(const Call *call)
+refresh_and_send(const EngineCall *call)
 {
 	Mirror *behind = call->mirrors[0];
 
@@ -197,7 +197,7 @@ refresh_and_send(const Call *call)
 static Reply
 attempt(void *argument)
 {
-	Call *call = argument;
+	EngineCall *call = argument;
 
 	if (call->request)
 		call->request->is_sent = false;
@@ -229,7 +229,7 @@ set_pause(Mirror *mirror, TimestampTz until)
 }
 
 static Reply
-run_unless_paused(Call *call)
+run_unless_paused(EngineCall *call)
 {
 	Mirror *first = call->mirrors[0];
 	TimestampTz start = GetCurrentTimestamp();
@@ -257,7 +257,7 @@ static Reply
 run(Mirror *const *mirrors, uint32 count, Request *request)
 {
 	const Mirror *first = mirrors[0];
-	Reply reply = run_unless_paused(&(Call){mirrors, count, request});
+	Reply reply = run_unless_paused(&(EngineCall){mirrors, count, request});
 
 	if (reply.status == STATUS_SUCCESS || reply.status == STATUS_TOO_LARGE)
 		return reply;

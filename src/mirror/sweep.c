@@ -23,12 +23,12 @@
 /* The engine's worker, upkeep and the logical replication launcher need theirs. */
 #define RESERVED_WORKER_SLOTS 3
 
-typedef struct Sweep
+typedef struct TableSweep
 {
 	Loader loader;
 	SweepPart part;
 	bool began_load;
-} Sweep;
+} TableSweep;
 
 bool
 sweep_in_background(SweepOrder order)
@@ -79,7 +79,7 @@ call_workers(const Mirror *mirror)
 static bool
 joined(void *argument, const SweepReply *reply)
 {
-	Sweep *sweep = argument;
+	TableSweep *sweep = argument;
 
 	if (!loader_use_tags(&sweep->loader, &reply->state))
 		return false;
@@ -95,7 +95,7 @@ joined(void *argument, const SweepReply *reply)
 static void
 add_block(void *argument, BlockNumber block, BlockState cached)
 {
-	loader_add(&((Sweep *) argument)->loader, block, cached);
+	loader_add(&((TableSweep *) argument)->loader, block, cached);
 }
 
 static uint32
@@ -156,7 +156,7 @@ sweep_table(Mirror *mirror, SweepPart part)
 {
 	const CacheKey *key = &mirror->key;
 	uint64 pages_before = mirror->pages_refreshed;
-	Sweep sweep = {.part = part};
+	TableSweep sweep = {.part = part};
 
 	loader_begin(&sweep.loader, mirror, sizeof(SweepRequest));
 	watch_catalog();

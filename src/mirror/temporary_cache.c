@@ -49,7 +49,7 @@ temporary_cache_close(TemporaryCache *cache)
 typedef struct TemporaryLoad
 {
 	const TemporaryCache *cache;
-	Put put;
+	PutWriter put;
 } TemporaryLoad;
 
 static void

@@ -37,7 +37,7 @@ extern Reply temporary_cache_call(TemporaryCache *cache, const char *subject, Op
 static inline uint32
 temporary_row_number(RowId row)
 {
-	return (uint32) (row >> 16) * TEMPORARY_BLOCK_ROWS + (OffsetNumber) row - FirstOffsetNumber;
+	return row_block(row) * TEMPORARY_BLOCK_ROWS + (OffsetNumber) row - FirstOffsetNumber;
 }
 
 #endif

@@ -16,7 +16,7 @@
 #define ABANDONED_LOAD_SECONDS 1.0
 
 bool
-upkeep_list(Oid database, Oid table, CacheList *caches)
+upkeep_list(Oid database, Oid table, ListedCaches *caches)
 {
 	CacheFilter filter = {database, table};
 	Reply reply = link_ask(SERVICE_ENGINE, false, OP_CACHES, &filter, sizeof filter);
@@ -96,7 +96,7 @@ last_vacuum(Relation heap)
 static bool
 erase_from_caches(Relation heap, const Watch *watch)
 {
-	CacheList caches = {0};
+	ListedCaches caches = {0};
 	bool is_done = true;
 
 	(void) upkeep_list(MyDatabaseId, RelationGetRelid(heap), &caches);

@@ -6,14 +6,14 @@
 
 #include "common/engine_protocol.h"
 
-typedef struct CacheList
+typedef struct ListedCaches
 {
 	CacheInfo *items;
 	size_t count;
-} CacheList;
+} ListedCaches;
 
 /* InvalidOid stands for all tables. False if the engine is not running, or fails. */
-extern bool upkeep_list(Oid database, Oid table, CacheList *caches);
+extern bool upkeep_list(Oid database, Oid table, ListedCaches *caches);
 
 /* Frees the cache, unless it has been refreshed since it was listed. */
 extern void upkeep_evict(const CacheInfo *cache);

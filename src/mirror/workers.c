@@ -171,7 +171,7 @@ keep_cache(const CacheInfo *cache, uint64 stamp)
 }
 
 static bool
-keep_caches(Oid database, CacheList caches, bool check_columns)
+keep_caches(Oid database, ListedCaches caches, bool check_columns)
 {
 	bool is_done = true;
 
@@ -196,7 +196,7 @@ keep_caches(Oid database, CacheList caches, bool check_columns)
 }
 
 static void
-settle_watch(const Watch *copy, CacheList caches, TimestampTz listed)
+settle_watch(const Watch *copy, ListedCaches caches, TimestampTz listed)
 {
 	bool is_needed = copy->is_catalog && caches.count > 0;
 
@@ -236,7 +236,7 @@ facevec_upkeep_main(Datum database_id)
 	Oid database = DatumGetObjectId(database_id);
 	TimestampTz listed = GetCurrentTimestamp();
 	bool check_columns = false;
-	CacheList caches;
+	ListedCaches caches;
 	ListCell *cell;
 
 	take_signals();

@@ -67,7 +67,7 @@ typedef enum Outcome
 	PASSES_NONE,
 	PASSES_ALL,
 	PASSES_SOME, /* it has left one result in the steps */
-} Outcome;
+} Passing;
 
 static Test *compile(Expr *condition, const Compiler *compiler);
 
@@ -374,7 +374,7 @@ first_tag_above(const Test *test, Datum value, int floor)
 	return low;
 }
 
-static Outcome
+static Passing
 add_comparison(const Test *test, Datum value, TagCondition *tags)
 {
 	/* The tags from `equal` up to `above` are equal to the value. */
@@ -403,7 +403,7 @@ add_comparison(const Test *test, Datum value, TagCondition *tags)
 }
 
 /* It lists the labels that fail, so that one which is being added just now passes. */
-static Outcome
+static Passing
 add_labels(const Test *test, Datum value, TagCondition *tags)
 {
 	Oid type = getBaseType(exprType((Node *) test->value));
@@ -424,7 +424,7 @@ add_labels(const Test *test, Datum value, TagCondition *tags)
 	return PASSES_SOME;
 }
 
-static Outcome
+static Passing
 add_array(const Test *test, ArrayType *array, TagCondition *tags)
 {
 	bool excludes = test->strategy == NOT_EQUAL_STRATEGY, null;
@@ -447,7 +447,7 @@ add_array(const Test *test, ArrayType *array, TagCondition *tags)
 }
 
 /* The server rescans a subplan before each use, so running it here disturbs nothing. */
-static Outcome
+static Passing
 add_subquery(const Test *test, PlanState *node, TagCondition *tags)
 {
 	PlanState *subquery =
@@ -470,13 +470,13 @@ add_subquery(const Test *test, PlanState *node, TagCondition *tags)
 	return PASSES_SOME;
 }
 
-static Outcome evaluate(Test *test, PlanState *node, TagCondition *tags);
+static Passing evaluate(Test *test, PlanState *node, TagCondition *tags);
 
 /* Stops where SQL would, so that a value behind a guard is not evaluated. */
-static Outcome
+static Passing
 evaluate_parts(List *parts, TestKind kind, PlanState *node, TagCondition *tags)
 {
-	Outcome decisive = kind == TEST_ALL ? PASSES_NONE : PASSES_ALL;
+	Passing decisive = kind == TEST_ALL ? PASSES_NONE : PASSES_ALL;
 	int start = tags->steps.len;
 	bool has_result = false;
 	ListCell *cell;
@@ -484,7 +484,7 @@ evaluate_parts(List *parts, TestKind kind, PlanState *node, TagCondition *tags)
 	check_stack_depth();
 	foreach(cell, parts)
 	{
-		Outcome outcome = evaluate(lfirst(cell), node, tags);
+		Passing outcome = evaluate(lfirst(cell), node, tags);
 
 		if (outcome == decisive)
 		{
@@ -498,7 +498,7 @@ evaluate_parts(List *parts, TestKind kind, PlanState *node, TagCondition *tags)
 	return has_result ? PASSES_SOME : kind == TEST_ALL ? PASSES_ALL : PASSES_NONE;
 }
 
-static Outcome
+static Passing
 evaluate(Test *test, PlanState *node, TagCondition *tags)
 {
 	if (test->parts)
@@ -520,7 +520,7 @@ evaluate(Test *test, PlanState *node, TagCondition *tags)
 		return DatumGetBool(value.value) ? PASSES_ALL : PASSES_NONE;
 
 	MemoryContext caller = MemoryContextSwitchTo(node->ps_ExprContext->ecxt_per_tuple_memory);
-	Outcome outcome = test->kind == TEST_ARRAY
+	Passing outcome = test->kind == TEST_ARRAY
 	                      ? add_array(test, DatumGetArrayTypeP(value.value), tags)
 	                  : test->kind == TEST_LABELS ? add_labels(test, value.value, tags)
 	                                              : add_comparison(test, value.value, tags);

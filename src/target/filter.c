@@ -100,7 +100,7 @@ parse_condition(Condition *condition, Form_pg_attribute column, JsonbValue *json
 static bool
 filter_passes(Predicate *predicate, const Heap *heap, HeapTuple tuple)
 {
-	Filter *filter = (Filter *) predicate;
+	JsonFilter *filter = (JsonFilter *) predicate;
 
 	for (int i = 0; i < filter->count; i++)
 	{
@@ -147,7 +147,7 @@ add_column_tags(TagCondition *tags, const Condition *condition, Form_pg_attribut
 }
 
 static void
-add_tags(Filter *filter)
+add_tags(JsonFilter *filter)
 {
 	Predicate *predicate = &filter->predicate;
 
@@ -160,7 +160,7 @@ add_tags(Filter *filter)
 	predicate->selectivity = predicate->excludes_hidden ? 1 : UNKNOWN_SELECTIVITY;
 }
 
-Filter *
+JsonFilter *
 filter_parse(const ScanSpec *spec, Jsonb *json)
 {
 	if (!JB_ROOT_IS_OBJECT(json))
@@ -170,13 +170,13 @@ filter_parse(const ScanSpec *spec, Jsonb *json)
 	if (JB_ROOT_COUNT(json) == 0)
 		return NULL;
 
-	Filter *filter = palloc(sizeof *filter + JB_ROOT_COUNT(json) * sizeof(Condition));
+	JsonFilter *filter = palloc(sizeof *filter + JB_ROOT_COUNT(json) * sizeof(Condition));
 	JsonbIterator *iterator = JsonbIteratorInit(&json->root);
 	AttrNumber attnum = InvalidAttrNumber;
 	JsonbIteratorToken token;
 	JsonbValue value;
 
-	*filter = (Filter){{filter_passes}, spec};
+	*filter = (JsonFilter){{filter_passes}, spec};
 	while ((token = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE)
 	{
 		if (token == WJB_KEY)
@@ -209,7 +209,7 @@ leads_an_index(Relation table, AttrNumber attnum)
 }
 
 bool
-filter_wants_planner(const Filter *filter)
+filter_wants_planner(const JsonFilter *filter)
 {
 	bool wants = filter->predicate.selectivity < 1;
 

@@ -17,22 +17,22 @@ typedef struct Condition
 	SortSupportData order;
 } Condition;
 
-typedef struct Filter
+typedef struct JsonFilter
 {
 	Predicate predicate;
 	const ScanSpec *spec;
 	int count;
 	Condition conditions[FLEXIBLE_ARRAY_MEMBER];
-} Filter;
+} JsonFilter;
 
 /* NULL if it has no conditions. */
-extern Filter *filter_parse(const ScanSpec *spec, Jsonb *json);
+extern JsonFilter *filter_parse(const ScanSpec *spec, Jsonb *json);
 
 /* Whether the planner may have a better way than the engine to the rows that pass. */
-extern bool filter_wants_planner(const Filter *filter);
+extern bool filter_wants_planner(const JsonFilter *filter);
 
 /* The OIDs of those partitions of `parent` that may hold a row that passes. `filter` may be NULL.
  */
-extern List *filter_partitions(const Filter *filter, Relation parent);
+extern List *filter_partitions(const JsonFilter *filter, Relation parent);
 
 #endif

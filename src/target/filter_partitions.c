@@ -12,7 +12,7 @@
 
 /* The condition on a column of this name, if it means equality as that family and collation do. */
 static const Condition *
-find_condition(const Filter *filter, const char *name, Oid family, Oid collation)
+find_condition(const JsonFilter *filter, const char *name, Oid family, Oid collation)
 {
 	for (int i = 0; i < filter->count; i++)
 	{
@@ -61,7 +61,7 @@ partition_for(PartitionKey key, PartitionBoundInfo bounds, Datum value, bool nul
 }
 
 List *
-filter_partitions(const Filter *filter, Relation parent)
+filter_partitions(const JsonFilter *filter, Relation parent)
 {
 	PartitionKey key = RelationGetPartitionKey(parent);
 	const Condition *condition = NULL;

@@ -22,7 +22,7 @@
 static Bitmapset *
 needed_columns(const ScanSpec *spec)
 {
-	const Filter *filter = (const Filter *) spec->predicate;
+	const JsonFilter *filter = (const JsonFilter *) spec->predicate;
 	Bitmapset *columns = bms_make_singleton(spec->attnum);
 
 	for (int i = 0; i < spec->output_count; i++)
@@ -93,7 +93,7 @@ has_heap(const ScanSpec *spec, Relation table)
 static void
 add_tree(ScanSpec *spec, Relation table, const Bitmapset *columns)
 {
-	const Filter *filter = (const Filter *) spec->predicate;
+	const JsonFilter *filter = (const JsonFilter *) spec->predicate;
 	bool is_partitioned = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
 	List *children = NIL, *too_new = NIL;
 	ListCell *cell;
@@ -145,7 +145,7 @@ target_prepare(Target *target, Snapshot snapshot)
 	spec->hides_rows = runs_for_another_role();
 	if (check_enable_rls(RelationGetRelid(spec->relation), InvalidOid, false) == RLS_ENABLED ||
 	    (target->has_one_probe && spec->predicate && !engine_is_forced() &&
-	     filter_wants_planner((const Filter *) spec->predicate)))
+	     filter_wants_planner((const JsonFilter *) spec->predicate)))
 		spec->open_query = open_query;
 	else
 		add_tree(spec, spec->relation, columns);

@@ -173,7 +173,7 @@ distance_expression(Statement *statement, const Ordering *ordering)
 static Statement
 write_statement(const ScanSpec *spec, const Ordering *ordering)
 {
-	const Filter *filter = (const Filter *) spec->predicate;
+	const JsonFilter *filter = (const JsonFilter *) spec->predicate;
 	Relation relation = spec->relation;
 	Statement statement = {spec};
 	StringInfo text = &statement.text;

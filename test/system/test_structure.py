@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,16 @@ def test_code_outside_the_server_includes_no_server_header():
 
 def defined(pattern):
     return {name for path in SOURCES for name in re.findall(pattern, path.read_text(), re.M)}
+
+
+def test_no_name_stands_for_two_types():
+    names = Counter(
+        name
+        for path in SOURCES
+        for name in re.findall(r"^(?:} |struct )([A-Z]\w+);?$", path.read_text(), re.M)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.fixture
