@@ -17,7 +17,7 @@
 /* About what waking a thread costs, so that the loops of one pass find the threads awake. */
 #define SPIN_SECONDS 100e-6
 
-/* The deepest task takes about half of this. The default of 8 MB adds up under `ulimit -v`. */
+/* The deepest task takes under half of this. The default of 8 MB adds up under `ulimit -v`. */
 #define STACK_BYTES ((size_t) 2 << 20)
 
 /* A call of parallel_for(). */

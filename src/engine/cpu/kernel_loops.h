@@ -148,7 +148,8 @@ tile_dots(const DotTask *task, size_t first, bool nibbles)
 				totals[i] = add_widened(totals[i], sums[i], nibbles);
 		}
 		for (size_t i = 0; i < 8; i++)
-			((Sums *) (task->dots[probe + i / TILE_VECTORS] + first))[i % TILE_VECTORS] = totals[i];
+			((Sums *) (task->dots + (probe + i / TILE_VECTORS) * DOTS_STRIDE(task->count) +
+			           first))[i % TILE_VECTORS] = totals[i];
 	}
 }
 
@@ -214,7 +215,7 @@ compute_dots(const DotTask *task)
 			nibble_dots(rows, task->width, task->codes, task->code_bytes / 2, false, &dots);
 		else
 			nibble_dots(rows, task->width, task->codes, task->code_bytes / 2, true, &dots);
-		*(Totals *) (task->dots[0] + group) = dots;
+		*(Totals *) (task->dots + group) = dots;
 	}
 }
 

@@ -31,8 +31,10 @@ typedef struct BlockTerms
 /* The dots of a group. */
 typedef int32_t Totals __attribute__((vector_size(32), aligned(4), may_alias));
 
-/* One probe's. The padding keeps those of many probes out of each other's cache sets. */
-typedef int32_t BlockDots[BLOCK_ROWS + CHUNK_BYTES / sizeof(int32_t)];
+/* From one probe's dots to the next. The padding keeps them out of each other's cache sets. */
+#define DOTS_STRIDE(rows) ((rows) + CHUNK_BYTES / sizeof(int32_t))
+
+typedef int32_t BlockDots[DOTS_STRIDE(BLOCK_ROWS)];
 
 /* Dot products of some rows of a plane with some probes. */
 typedef struct DotTask
@@ -45,7 +47,7 @@ typedef struct DotTask
 	const int8_t *codes;
 	size_t code_bytes; /* of one probe; for nibbles, both halves */
 	size_t probes;
-	BlockDots *dots;           /* [probes]; for several, aligned and rounded up to 4 */
+	int32_t *dots; /* [probes][DOTS_STRIDE(count)]; for several, aligned and rounded up to 4 */
 	const uint8_t *next_plane; /* as wide, and prefetched along the way for many probes */
 	const bool *chunks_fit;    /* for each of many probes: may a chunk be summed in 16 bits? */
 } DotTask;

@@ -23,10 +23,13 @@
 /* A thread takes about this many bytes of the first plane at a time, for one probe. */
 #define PIECE_BYTES (512 << 10)
 
-/* Blocks are this small while thresholds are loose, and in a shard too small to share out others.
+/*
+ * Blocks are this small while thresholds are loose, in a shard too small to share out others, and
+ * for so many probes that their dots would outgrow the cache.
  */
 #define SMALL_BLOCK_ROWS 512
 #define SMALL_SHARD_ROWS (16 * BLOCK_ROWS)
+#define MOST_PROBES_FOR_LARGE_BLOCKS 32
 
 /* Rows that are decoded together: their reads overlap, and they take the collector's lock once. */
 #define REFINE_BATCH 16
@@ -108,7 +111,7 @@ collect(const ScanBlock *block, uint32_t probe, const uint16_t *rows, size_t cou
 
 /* For the sketch or a plane of nibbles, and one probe. */
 static DotTask
-dot_task(const ScanBlock *block, Plane plane, uint32_t probe, BlockDots *dots)
+dot_task(const ScanBlock *block, Plane plane, uint32_t probe, int32_t *dots)
 {
 	const ProbeSet *set = block->search->probes;
 	bool nibbles = plane != PLANE_SKETCH;
@@ -128,7 +131,7 @@ dot_task(const ScanBlock *block, Plane plane, uint32_t probe, BlockDots *dots)
 
 static void
 survivor_dots(const ScanBlock *block, Plane plane, uint32_t probe, Survivors *survivors,
-              BlockDots *dots)
+              int32_t *dots)
 {
 	DotTask task = dot_task(block, plane, probe, dots);
 
@@ -154,8 +157,8 @@ follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const in
 	for (size_t i = 0; i < survivors->count; i++)
 		__builtin_prefetch(block_plane(block, PLANE_FULL_SCALE, survivors->rows[i]));
 	if (!high_dots)
-		survivor_dots(block, PLANE_HIGH, probe, survivors, &high);
-	survivor_dots(block, PLANE_LOW, probe, survivors, &low);
+		survivor_dots(block, PLANE_HIGH, probe, survivors, high);
+	survivor_dots(block, PLANE_LOW, probe, survivors, low);
 
 	for (size_t i = 0; i < survivors->count; i++)
 	{
@@ -224,7 +227,8 @@ scan_vectors(const ScanBlock *block)
 {
 	const ProbeSet *set = block->search->probes;
 	FirstPlane plane = first_plane(block->layout);
-	_Alignas(CHUNK_BYTES) BlockDots dots[PROBE_GROUP];
+	size_t stride = DOTS_STRIDE(block->rows);
+	_Alignas(CHUNK_BYTES) int32_t dots[round_up(MIN(set->count, PROBE_GROUP), 4) * stride];
 	BlockTerms terms;
 	Survivors survivors;
 
@@ -243,9 +247,9 @@ scan_vectors(const ScanBlock *block)
 		cpu_kernels->dots(&task);
 		for (uint32_t p = 0; p < task.probes; p++)
 		{
-			prune(block, first + p, &terms, dots[p], block->rows, &survivors);
+			prune(block, first + p, &terms, dots + p * stride, block->rows, &survivors);
 			if (survivors.count > 0)
-				follow_up(block, first + p, &survivors, task.nibbles ? dots[p] : NULL);
+				follow_up(block, first + p, &survivors, task.nibbles ? dots + p * stride : NULL);
 		}
 	}
 }
@@ -285,7 +289,7 @@ scan_picked_vectors(const ScanBlock *block)
 	cpu_kernels->read_terms(set->metric, scales, norms, padded, &terms);
 	for (uint32_t probe = 0; probe < set->count; probe++)
 	{
-		survivor_dots(block, plane.codes, probe, &picked, &dots);
+		survivor_dots(block, plane.codes, probe, &picked, dots);
 		prune(block, probe, &terms, dots, padded, &survivors);
 		for (size_t i = 0; i < survivors.count; i++)
 			survivors.rows[i] = picked.rows[survivors.rows[i]];
@@ -363,9 +367,12 @@ may_stop(const ShardSearch *search)
 }
 
 static size_t
-block_rows_after(size_t rows)
+block_rows_after(const ShardSearch *search, size_t tiles)
 {
-	return rows < SMALL_SHARD_ROWS ? SMALL_BLOCK_ROWS : BLOCK_ROWS;
+	return tiles * search->shard.layout.tile_rows < SMALL_SHARD_ROWS ||
+	               search->probes->count > MOST_PROBES_FOR_LARGE_BLOCKS
+	           ? SMALL_BLOCK_ROWS
+	           : BLOCK_ROWS;
 }
 
 static void
@@ -379,7 +386,7 @@ scan_tiles(void *context, size_t tile, size_t end)
 	{
 		ScanBlock block = {search, layout, span_of_tile(&search->shard, tile), 0, 0, NULL};
 		block.first = (tile - block.span->first_tile) * layout->tile_rows;
-		block.rows = MIN(block_rows_after(tile * layout->tile_rows),
+		block.rows = MIN(block_rows_after(search, tile),
 		                 MIN(block.span->rows - block.first, (end - tile) * layout->tile_rows));
 		assert(block.rows > 0 && block.rows % layout->tile_rows == 0);
 		chosen += scan_block(block);
@@ -414,8 +421,8 @@ cpu_scan(const ShardSearch *search)
 	const CodeLayout *layout = &search->shard.layout;
 	const ProbeSet *set = search->probes;
 	size_t row_work = (layout->half + layout->width[PLANE_HASH]) * (size_t) set->count;
-	size_t rows = round_up(PIECE_BYTES / row_work + 1,
-	                       block_rows_after((size_t) search->shard.tiles * layout->tile_rows));
+	size_t rows =
+		round_up(PIECE_BYTES / row_work + 1, block_rows_after(search, search->shard.tiles));
 
 	for (size_t p = 0; set->count > 1 && p < set->count; p++)
 		chunks_fit[p] = chunk_sums_fit(set->codes + p * 2 * set->code_half, set->code_half);

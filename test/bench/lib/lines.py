@@ -34,18 +34,20 @@ def top_of(kept: np.ndarray) -> Expected:
     return lambda reference: reference.nearest(K, kept)
 
 
-def by_turns(calls: Sequence[Call], probes: Sequence[bytes]) -> list[Timing]:
+def by_turns(
+    calls: Sequence[Call], probes: Sequence[bytes], seconds: float = SECONDS_A_LINE
+) -> list[Timing]:
     """So that whatever else the host does slows all alike."""
-    seconds: list[list[float]] = [[] for _ in calls]
-    deadline = time.perf_counter() + SECONDS_A_LINE
+    times: list[list[float]] = [[] for _ in calls]
+    deadline = time.perf_counter() + seconds
     for probe in itertools.cycle(probes):
-        for call, samples in zip(calls, seconds, strict=True):
+        for call, samples in zip(calls, times, strict=True):
             start = time.perf_counter()
             call(probe)
             samples.append(time.perf_counter() - start)
         if time.perf_counter() > deadline and len(samples) >= FEWEST_RUNS:
             break
-    return [Timing.of(samples) for samples in seconds]
+    return [Timing.of(samples) for samples in times]
 
 
 @contextmanager

@@ -28,5 +28,6 @@ def beside_1_0(bench: Bench, table: Table) -> Iterator[tuple[Bench, Table]]:
             old = Bench(stack.enter_context(cluster), bench.device, bench.scale, bench.report)
             stack.enter_context(old.db)
             copy = type(table)(cluster, table.name, table.gallery, old.arrays)
+            old.map_buffers(copy)
             old.db.execute("SELECT facevec_prewarm(%s::regclass)", [copy.name])
         yield old, copy

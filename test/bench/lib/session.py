@@ -84,8 +84,16 @@ class Bench:
                 )
             )
             self.report.note(f"{gallery}: made and stored in {loading.median / 1000:.1f} s")
+            self.map_buffers(self.tables[gallery])
         self.tables[gallery] = self.tables.pop(gallery)
         return self.tables[gallery]
+
+    def map_buffers(self, table: Table) -> None:
+        """Ages `db` like a pooled connection: a first touch of a shared buffer is a page fault."""
+        self.db.execute(
+            f"""BEGIN; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off;
+                SELECT count(*) FROM {table.name}; COMMIT"""
+        )
 
     def drop(self, table: Table) -> None:
         self.db.execute(f"DROP TABLE {table.name}")
