@@ -182,7 +182,7 @@ score_pairs_within(Evaluation *evaluation, Scores *scores, double bound)
 			note_face(&scores->nearest[ends[i]], are_mates, pair->distance);
 	}
 	join_end(join);
-	pfree(numbers.rows);
+	row_numbers_free(&numbers);
 }
 
 /*

@@ -51,7 +51,7 @@ typedef struct Clustering
 
 	RowNumbers numbers; /* of the faces that have a distance */
 
-	Sorter *waiting; /* pairs: the distance, the lower face and the higher */
+	Sorter *waiting; /* pairs: sortable_distance(), then the lower face above the higher */
 } Clustering;
 
 /* Until number_faces(), the rows are numbered by arrival. */
@@ -116,6 +116,16 @@ is_anchor(const Clustering *clustering, uint32 face)
 	return is_core(clustering, face) || clustering->faces[face].is_named;
 }
 
+/* A bigint in the same order, for which the server has a faster sort. */
+static Datum
+sortable_distance(double distance)
+{
+	int64 bits;
+
+	memcpy(&bits, &distance, sizeof bits);
+	return Int64GetDatum(bits < 0 ? bits ^ PG_INT64_MAX : bits);
+}
+
 static void
 count_pair(Clustering *clustering, const Pair *pair)
 {
@@ -128,27 +138,31 @@ count_pair(Clustering *clustering, const Pair *pair)
 		(void) forest_join(clustering->forest, a, b, &(Exclusion){0});
 	else
 	{
-		NullableDatum first[] = {{Float8GetDatum(pair->distance)}, {UInt32GetDatum(Min(a, b))}};
-
-		sorter_fill(clustering->waiting, first, lengthof(first));
-		sorter_add(clustering->waiting, UInt32GetDatum(Max(a, b)));
+		sorter_fill(clustering->waiting, &(NullableDatum){sortable_distance(pair->distance)}, 1);
+		sorter_add(clustering->waiting, UInt64GetDatum((uint64) Min(a, b) << 32 | Max(a, b)));
 	}
 }
 
-/* Takes the waiting pairs that have this many anchors. */
-static void
+/* Takes the waiting pairs that have this many anchors. Returns whether any has fewer. */
+static bool
 join_waiting(Clustering *clustering, int anchors)
 {
+	bool has_fewer = false;
+
 	sorter_rewind(clustering->waiting);
 	for (const NullableDatum *row; (row = sorter_next(clustering->waiting));)
 	{
-		uint32 a = DatumGetUInt32(row[1].value), b = DatumGetUInt32(row[2].value);
+		uint64 both = DatumGetUInt64(row[1].value);
+		uint32 a = (uint32) (both >> 32), b = (uint32) both;
+		int own = is_anchor(clustering, a) + is_anchor(clustering, b);
 		ClusterFace *border = &clustering->faces[is_anchor(clustering, a) ? b : a];
 
-		if (is_anchor(clustering, a) + is_anchor(clustering, b) == anchors && !border->is_attached)
+		has_fewer |= own < anchors;
+		if (own == anchors && !border->is_attached)
 			border->is_attached =
 				forest_join(clustering->forest, a, b, &(Exclusion){0}) && anchors == 1;
 	}
+	return has_fewer;
 }
 
 static void
@@ -201,9 +215,8 @@ SQL_FUNCTION(face_cluster)
 	gallery_prepare(&gallery, NULL);
 	sorter_declare_outputs(clustering.by_key, &target->spec, 0, target->key_count);
 	sorter_declare(clustering.by_key, INT4OID);
-	sorter_declare(clustering.waiting, FLOAT8OID);
-	sorter_declare(clustering.waiting, INT4OID);
-	sorter_declare(clustering.waiting, INT4OID);
+	sorter_declare(clustering.waiting, INT8OID);
+	sorter_declare(clustering.waiting, INT8OID);
 
 	OuterProgress outer = progress_begin(ACTIVITY_CLUSTER, RelationGetRelid(target->spec.relation));
 	FaceJoin *join = join_begin(&request);
@@ -215,8 +228,8 @@ SQL_FUNCTION(face_cluster)
 	join_end(join);
 
 	progress_returning();
-	join_waiting(&clustering, 2);
-	join_waiting(&clustering, 1);
+	if (join_waiting(&clustering, 2))
+		(void) join_waiting(&clustering, 1);
 	sorter_end(clustering.waiting);
 	return_faces(fcinfo, &clustering);
 	sorter_end(clustering.by_key);

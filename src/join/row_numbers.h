@@ -14,6 +14,11 @@ typedef struct RowNumbers
 {
 	NumberedRow *rows;
 	uint32 count;
+
+	/* Where each range of 2 ^ shift serials starts, counted from the lowest, and where the last
+	 * ends. */
+	uint32 *range_starts;
+	int shift;
 } RowNumbers;
 
 extern void row_numbers_add(RowNumbers *numbers, uint64 serial, uint32 number);
@@ -23,5 +28,7 @@ extern void row_numbers_sort(RowNumbers *numbers);
 
 /* The row must have been added. */
 extern uint32 row_number(const RowNumbers *numbers, const Row *row);
+
+extern void row_numbers_free(RowNumbers *numbers);
 
 #endif
