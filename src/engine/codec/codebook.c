@@ -23,6 +23,12 @@
  */
 #define GOOD_TAIL 0.06
 
+/*
+ * A sketch of half their bytes may have a wider bound: this many standard deviations of the product
+ * of two rows. The tenth nearest of a million is at four, so about 1 % of the rows are left.
+ */
+#define TAIL_DEVIATIONS 1.8
+
 /* With so much outside, twice the axes would not do either. */
 #define HOPELESS_TAIL 0.5
 
@@ -172,6 +178,15 @@ fit_axes(Codebook *codebook, const CentredRows *training, uint32_t axis_count)
 	}
 }
 
+/* With a tail of t, the product's deviation is at least (1 - t) / sqrt(axes). */
+static double
+largest_good_tail(uint32_t axes, uint32_t dims)
+{
+	double by_deviation = TAIL_DEVIATIONS / (sqrt(axes) + TAIL_DEVIATIONS);
+
+	return axes > 0 && axes <= dims / 4 ? fmax(GOOD_TAIL, by_deviation) : GOOD_TAIL;
+}
+
 /*
  * Tries 64, 128 and 256 axes, while they take no more bytes than the high plane. They are judged on
  * an eighth of the sample that they were not fitted to.
@@ -188,7 +203,7 @@ choose_axes(Codebook *codebook, const CentredRows *sample)
 			return;
 		fit_axes(codebook, &training, axes);
 		Energy energy = energy_of(codebook, sample->rows + training.count * sample->dims, held_out);
-		if (energy.tail < GOOD_TAIL * energy.total)
+		if (energy.tail < largest_good_tail(axes, codebook->dims) * energy.total)
 			return;
 		drop_axes(codebook);
 		if (energy.tail >= HOPELESS_TAIL * energy.total)
@@ -242,7 +257,9 @@ codebook_is_outdated(const Codebook *codebook, const Codebook *fitted, const flo
 
 	Energy old = energy_under(codebook, directions, count);
 	Energy fresh = energy_under(fitted, directions, count);
-	bool axes_miss = old.tail > 2 * GOOD_TAIL * old.total;
+	bool axes_miss =
+		old.tail >
+		(largest_good_tail(codebook->axis_count, codebook->dims) + GOOD_TAIL) * old.total;
 	return old.total > DRIFTED_VARIANCE * fresh.total + ROUNDING_VARIANCE * (double) count ||
 	       (axes_miss && (codebook->axis_count > 0 || fitted->axis_count > 0));
 }

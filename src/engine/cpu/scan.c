@@ -55,8 +55,10 @@ typedef struct ScanBlock
 typedef struct Survivors
 {
 	size_t count;
-	uint16_t rows[BLOCK_ROWS + GROUP_ROWS];
+	uint16_t *rows; /* with room for LIST_ROOM(count) */
 } Survivors;
+
+#define LIST_ROOM(rows) ((rows) + GROUP_ROWS)
 
 static const uint8_t *
 block_plane(const ScanBlock *block, Plane plane, uint32_t row)
@@ -222,6 +224,47 @@ hide_rows(BlockTerms *restrict terms, const uint8_t *restrict chosen, size_t cou
 	}
 }
 
+/* Starts to fetch what follow_up() begins with. It fetches the rest of a long list as it goes. */
+static void
+prefetch_survivors(const ScanBlock *block, const Survivors *survivors)
+{
+	for (size_t i = 0; i < MIN(survivors->count, GROUP_ROWS); i++)
+	{
+		if (block->layout->width[PLANE_SKETCH])
+			prefetch_row(block, PLANE_HIGH, survivors->rows[i]);
+		if (!reads_most_rows(block))
+			prefetch_row(block, PLANE_LOW, survivors->rows[i]);
+		__builtin_prefetch(block_plane(block, PLANE_FULL_SCALE, survivors->rows[i]));
+	}
+}
+
+/*
+ * Takes the first of `count` probes on from their dots, and returns how many. All are pruned before
+ * any is followed up, so that their rows are fetched together.
+ */
+static uint32_t
+finish_probes(const ScanBlock *block, const BlockTerms *terms, uint32_t first, uint32_t count,
+              const int32_t *dots)
+{
+	size_t stride = DOTS_STRIDE(block->rows);
+	uint16_t rows[2 * LIST_ROOM(BLOCK_ROWS)];
+	Survivors lists[PROBE_GROUP];
+	uint32_t taken = 0;
+
+	for (size_t used = 0; taken < count && used <= LIST_ROOM(BLOCK_ROWS); taken++)
+	{
+		lists[taken].rows = rows + used;
+		prune(block, first + taken, terms, dots + taken * stride, block->rows, &lists[taken]);
+		prefetch_survivors(block, &lists[taken]);
+		used += LIST_ROOM(lists[taken].count);
+	}
+	for (uint32_t p = 0; p < taken; p++)
+		if (lists[p].count > 0)
+			follow_up(block, first + p, &lists[p],
+			          block->layout->width[PLANE_SKETCH] ? NULL : dots + p * stride);
+	return taken;
+}
+
 static void
 scan_vectors(const ScanBlock *block)
 {
@@ -230,7 +273,6 @@ scan_vectors(const ScanBlock *block)
 	size_t stride = DOTS_STRIDE(block->rows);
 	_Alignas(CHUNK_BYTES) int32_t dots[round_up(MIN(set->count, PROBE_GROUP), 4) * stride];
 	BlockTerms terms;
-	Survivors survivors;
 
 	cpu_kernels->read_terms(set->metric, (const RowScale *) block_plane(block, plane.scales, 0),
 	                        (const float *) block_plane(block, PLANE_NORM, 0), block->rows, &terms);
@@ -245,12 +287,8 @@ scan_vectors(const ScanBlock *block)
 		task.next_plane =
 			reads_most_rows(block) && first == 0 ? block_plane(block, PLANE_LOW, 0) : task.plane;
 		cpu_kernels->dots(&task);
-		for (uint32_t p = 0; p < task.probes; p++)
-		{
-			prune(block, first + p, &terms, dots + p * stride, block->rows, &survivors);
-			if (survivors.count > 0)
-				follow_up(block, first + p, &survivors, task.nibbles ? dots + p * stride : NULL);
-		}
+		for (uint32_t p = 0; p < task.probes;)
+			p += finish_probes(block, &terms, first + p, task.probes - p, dots + p * stride);
 	}
 }
 
@@ -264,9 +302,9 @@ scan_picked_vectors(const ScanBlock *block)
 	float norms[BLOCK_ROWS];
 	BlockDots dots;
 	BlockTerms terms;
-	Survivors picked, survivors;
+	uint16_t picked_rows[LIST_ROOM(BLOCK_ROWS)], left_rows[LIST_ROOM(BLOCK_ROWS)];
+	Survivors picked = {0, picked_rows}, survivors = {0, left_rows};
 
-	picked.count = 0;
 	for (uint32_t first = 0; first < block->rows; first += WORD_ROWS)
 		for (uint32_t word = chosen_word(block->chosen + first); word; word &= word - 1)
 		{
