@@ -11,6 +11,7 @@ import psycopg
 
 from bench.lib.searches import topk_query
 from bench.lib.session import Bench
+from bench.lib.tables import Table
 from bench.lib.tenants import TENANTS, Reference, TenantTable, tenant_table
 from bench.lib.timing import Statement, Timing, column
 
@@ -108,7 +109,7 @@ def ordered(name: str, condition: str = "true") -> str:
 
 
 @contextmanager
-def policy(bench: Bench, table: TenantTable, condition: str) -> Iterator[None]:
+def policy(bench: Bench, table: Table, condition: str) -> Iterator[None]:
     """For the role `app`, whose tenant is in the setting app.tenant."""
     bench.db.execute(f"""
         CREATE ROLE app;
