@@ -1,13 +1,34 @@
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "admin/prewarm_relation.h"
 #include "heap/rows.h"
+#include "link/wait.h"
+#include "mirror/upkeep.h"
 #include "privacy.h"
 #include "search/route.h"
 #include "target/arguments.h"
 #include "target/target.h"
+
+/* The engine encodes layers only while nobody asks it anything, so this asks seldom. */
+#define POLL_MS 10
+
+static bool
+awaits_layers(Relation table)
+{
+	ListedCaches caches;
+	bool awaits = false;
+
+	if (!upkeep_list(MyDatabaseId, RelationGetRelid(table), &caches))
+		return false;
+	for (size_t i = 0; i < caches.count; i++)
+		awaits |= caches.items[i].awaits_layers;
+	pfree(caches.items);
+	return awaits;
+}
 
 uint64
 prewarm_relation(Oid relation, const char *column)
@@ -40,6 +61,8 @@ prewarm_relation(Oid relation, const char *column)
 				continue;
 			mirror_prewarm(mirror);
 			pages += mirror->pages_refreshed;
+			while (awaits_layers(mirror->table))
+				pause_for(WAIT_FOR_LOAD, POLL_MS);
 		}
 	target_close(target);
 	return pages;

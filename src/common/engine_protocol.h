@@ -195,10 +195,12 @@ typedef struct CacheInfo
 	uint32_t blocks_loaded;
 	uint32_t table_blocks;
 	uint32_t loading;     /* a sweep runs */
-	uint32_t sketch_axes; /* principal axes in the first plane; 0 if it has none */
+	uint32_t sketch_axes; /* principal axes in its sketch or layers; 0 if it has neither */
 	CacheState state;
 	uint32_t loader_pid; /* of the backend that last worked on a running sweep; else 0 */
 	uint32_t wants_rebuild;
+	uint32_t awaits_layers;
+	uint32_t unused;
 } CacheInfo;
 
 typedef struct DeviceInfo

@@ -8,9 +8,11 @@
 #ifdef __x86_64__
 #define VECTORIZED __attribute__((target_clones("avx2", "default")))
 #define VECTORIZED_TO_512 __attribute__((target_clones("avx512f", "avx2", "default")))
+#define VECTORIZED_AND_FUSED __attribute__((target_clones("fma", "default")))
 #else
 #define VECTORIZED
 #define VECTORIZED_TO_512
+#define VECTORIZED_AND_FUSED
 #endif
 
 #endif

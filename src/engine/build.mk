@@ -7,6 +7,7 @@ ENGINE_OBJECTS = $(call objects,$(ENGINE_SOURCES))
 $(BUILD)/obj/src/engine/%.c.o: PROGRAM_CFLAGS += -fopenmp-simd -fno-trapping-math
 # The bounds allow for fused arithmetic.
 $(BUILD)/obj/src/engine/cpu/%.c.o: PROGRAM_CFLAGS += -ffp-contract=fast
+$(BUILD)/obj/src/engine/codec/panel.c.o: PROGRAM_CFLAGS += -ffp-contract=fast
 
 PROGRAMS_built += $(BUILD)/bin/facevec-engine
 LIBS_facevec-engine = $(CUDA_LIBS)
@@ -15,7 +16,7 @@ $(BUILD)/bin/facevec-engine: $(call objects,src/engine/main.c src/common/service
 
 RIG_SOURCES = $(wildcard test/unit/engine/*.c) src/common/distance.c
 RIG_PROGRAMS = test_engine_bounds test_engine_conditions test_engine_crowd test_engine_caches \
-               test_engine_memory bench_engine
+               test_engine_memory test_engine_layers bench_engine
 UNIT_TESTS += $(addprefix $(BUILD)/bin/,$(RIG_PROGRAMS) test_engine_protocol)
 
 $(foreach program,$(RIG_PROGRAMS),$(eval LIBS_$(program) = $$(CUDA_LIBS)))
@@ -25,6 +26,7 @@ $(BUILD)/bin/test_engine_conditions: $(call objects,test/unit/test_engine_condit
 $(BUILD)/bin/test_engine_crowd: $(call objects,test/unit/test_engine_crowd.c)
 $(BUILD)/bin/test_engine_caches: $(call objects,test/unit/test_engine_caches.c)
 $(BUILD)/bin/test_engine_memory: $(call objects,test/unit/test_engine_memory.c)
+$(BUILD)/bin/test_engine_layers: $(call objects,test/unit/test_engine_layers.c)
 $(BUILD)/bin/bench_engine: $(call objects,$(wildcard test/bench/engine/*.c test/bench/engine/*.cu))
 $(BUILD)/obj/test/bench/engine/%.c.o: PROGRAM_CFLAGS += -Itest/unit
 

@@ -40,15 +40,6 @@ typedef struct Link
 
 static Link links[SERVICE_COUNT];
 
-static void
-pause_briefly(WaitReason reason)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 1,
-	                 wait_event_for(reason));
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
-
 static bool
 try_connect(Service service)
 {
@@ -96,7 +87,7 @@ wait_for_start(Service service, uint32 failed_starts)
 				service_failed_to_start(
 					service, "no background worker slot is free; raise max_worker_processes", 0);
 		}
-		pause_briefly(WAIT_FOR_START);
+		pause_for(WAIT_FOR_START, 1);
 		if (try_connect(service))
 			return true;
 		if (TimestampDifferenceExceeds(started, GetCurrentTimestamp(), START_TIMEOUT_MS))
@@ -284,6 +275,6 @@ link_stop(Service service)
 	if (failed || worker.pid <= 0 || kill(worker.pid, SIGTERM) != 0)
 		return false;
 	while (kill(worker.pid, 0) == 0)
-		pause_briefly(WAIT_FOR_STOP);
+		pause_for(WAIT_FOR_STOP, 1);
 	return true;
 }

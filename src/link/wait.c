@@ -1,5 +1,8 @@
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "storage/latch.h"
+
 #include "link/wait.h"
 
 uint32
@@ -19,4 +22,13 @@ wait_event_for(WaitReason reason)
 #else
 	return PG_WAIT_EXTENSION;
 #endif
+}
+
+void
+pause_for(WaitReason reason, long milliseconds)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+	                 wait_event_for(reason));
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
 }

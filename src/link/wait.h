@@ -17,4 +17,7 @@ typedef enum WaitReason
 
 extern uint32 wait_event_for(WaitReason reason);
 
+/* It can be interrupted, and may end early. */
+extern void pause_for(WaitReason reason, long milliseconds);
+
 #endif

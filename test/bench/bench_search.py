@@ -222,14 +222,24 @@ def isotropic_512(bench: Bench) -> None:
     against_peers(bench, gallery, ONE_PROBE_TARGETS if bench.on_gpu else None)
 
 
+def await_layers(bench: Bench, table: Table) -> float:
+    """Returns the seconds that it took."""
+    return once(lambda: bench.db.execute("SELECT facevec_prewarm(%s)", [table.name])).median / 1000
+
+
 def real_model_table(bench: Bench, model: type[Mbf] = Mbf) -> Table:
-    return bench.table(model(bench.rows(gpu=10_000_000, cpu=1_000_000)))
+    table = bench.table(model(bench.rows(gpu=10_000_000, cpu=1_000_000)))
+    await_layers(bench, table)
+    return table
 
 
 def real_model(bench: Bench, table: Table, targets: Mapping[float | None, float | None]) -> None:
     """A line for each threshold, with its target against the fastest inexact peer."""
     with nullcontext() if bench.on_gpu else bench.one_thread():
         seconds, required, _ = load_cache(bench, table)
+        early = time_search(bench, table)
+        load_cache(bench, table)
+        layering = await_layers(bench, table)
         timings = {within: time_search(bench, table, within=within) for within in targets}
     peers = time_peers(bench, table) if bench.on_gpu else time_fast_scan(bench, table)
     name = f"{table.gallery}{'' if bench.on_gpu else ', one thread'}"
@@ -237,7 +247,9 @@ def real_model(bench: Bench, table: Table, targets: Mapping[float | None, float 
         against = dict.fromkeys(["PyTorch float16", "FAISS PQ512x4fs"], target) if target else {}
         figure = name if within is None else f"{name}, within {within}"
         bench.report.compare(figure, timings[within], peers, against)
+    bench.report.compare(f"{name}, right after the load", early, peers)
     bench.report.value(f"{name}, first load", seconds, "s")
+    bench.report.value(f"{name}, layers after that", layering, "s")
     limit = table.gallery.dims + 32 if bench.on_gpu else None
     bench.report.value(f"{name}, required", required / table.gallery.rows, "B/row", at_most=limit)
 

@@ -112,28 +112,6 @@ bounds_are_tight(Channel *channel, Kind kind, uint32_t dims, uint32_t axes)
 	free(table.values);
 }
 
-/* About a tenth of the variance is noise, which only a sketch of half the bytes may leave out. */
-static void
-a_narrow_sketch_may_be_loose(Channel *channel, uint32_t dims, uint32_t axes)
-{
-	const Shape shape = FLOAT_SHAPE(dims);
-	const size_t rows = 17000;
-	float *values = make_rows(KIND_LOW_RANK, shape, 0, rows);
-	float *noise = make_rows(KIND_ISOTROPIC, shape, rows, rows);
-	Table table = {{1, dims, 1, shape, placement, {0}}, 1, values, rows};
-
-	snprintf(rig_case, sizeof rig_case, "a loose sketch of %u dimensions", dims);
-	for (size_t i = 0; i < rows * dims; i++)
-		values[i] += 0.36f * noise[i];
-	CHECK(rig_load(channel, table.key, 1, values, rows) == STATUS_SUCCESS);
-	CHECK(rig_cache(channel, dims).sketch_axes == axes);
-	for (uint32_t count = 1; count <= 70; count += 69)
-		CHECK(check_search(channel, &table, request_for(&table, METRIC_COSINE, count, 10, INFINITY),
-		                   values) <= 14 * (size_t) count);
-	free(noise);
-	free(values);
-}
-
 static void
 near_duplicates_are_told_apart(Channel *channel)
 {
@@ -200,8 +178,6 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 	if (large_ones)
 	{
 		bounds_are_tight(&channel, KIND_ISOTROPIC, 256, 0);
-		a_narrow_sketch_may_be_loose(&channel, 288, 64);
-		a_narrow_sketch_may_be_loose(&channel, 224, 0);
 		near_duplicates_are_told_apart(&channel);
 		sketched_pairs(&channel);
 	}

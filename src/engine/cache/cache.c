@@ -137,6 +137,7 @@ cache_add_successor(Cache *cache, const TagId tags[MAX_TAGS])
 	assert(!cache->successor && !cache->predecessor);
 	if (best->centre)
 		successor->codebook = codebook_copy(best);
+	successor->layering.axes = layer_axes_copy(&cache->layering.axes);
 	successor->family = cache->family;
 	successor->predecessor = cache;
 	cache_recount(successor);
@@ -154,6 +155,7 @@ destroy(Cache *cache)
 	progress_free(&cache->sweep.progress);
 	codebook_free(&cache->codebook);
 	codebook_free(&cache->review.better);
+	layer_axes_free(&cache->layering.axes);
 	free(cache);
 }
 
@@ -205,7 +207,8 @@ cache_recount(Cache *cache)
 {
 	size_t bytes = sizeof *cache +
 	               rowmap_bytes(cache->map.block_capacity, cache->map.slot_capacity) +
-	               bytes_if_any(&cache->codebook) + bytes_if_any(&cache->review.better);
+	               bytes_if_any(&cache->codebook) + bytes_if_any(&cache->review.better) +
+	               layer_axes_bytes(&cache->layering.axes);
 
 	device_charge(cpu_device(), cache->host_bytes, bytes);
 	cache->host_bytes = bytes;
@@ -219,6 +222,12 @@ cache_bytes_on(const Cache *cache, const Device *device)
 	for (Tier tier = 0; tier < TIER_COUNT; tier++)
 		bytes += store_bytes(&cache->store, device, tier);
 	return bytes;
+}
+
+uint32_t
+cache_layers(const Cache *cache)
+{
+	return cache->layering.is_complete ? cache->store.layout.layer_count : 0;
 }
 
 uint32_t
@@ -273,7 +282,7 @@ cache_info(const Cache *cache)
 		.blocks_loaded = cache->stamp ? cache->table_blocks : map->blocks_loaded,
 		.table_blocks = cache->table_blocks,
 		.loading = sweep->number != 0,
-		.sketch_axes = store->layout.width[PLANE_SKETCH],
+		.sketch_axes = store->layout.width[PLANE_SKETCH] + cache_layers(cache) * AXES_PER_LAYER,
 		.state = cache_state(cache),
 		.loader_pid = sweep->last_pid,
 	};

@@ -6,6 +6,7 @@
 #include "engine/cache/rowmap.h"
 #include "engine/cache/store.h"
 #include "engine/codec/codebook.h"
+#include "engine/codec/layer_axes.h"
 
 typedef struct Sweep
 {
@@ -33,6 +34,17 @@ typedef struct Review
 	Codebook better;        /* has a centre only if a rebuild with it would pay */
 } Review;
 
+/* layering.c keeps this. All but the axes count only while the store has layers. */
+typedef struct Layering
+{
+	LayerAxes axes;
+	bool was_refused; /* the system had no memory for layers on these axes */
+	bool is_complete; /* every row has its layers or blank ones */
+	bool is_sweeping;
+	uint32_t next_slot;
+	size_t blank_rows; /* stored since the last sweep began */
+} Layering;
+
 typedef struct Cache
 {
 	CacheKey key;
@@ -43,6 +55,7 @@ typedef struct Cache
 	float longest;     /* the highest that any block's state has had */
 	Codebook codebook; /* has no centre until the first rows arrive */
 	Review review;
+	Layering layering;
 	size_t host_bytes; /* charged to the CPU for all but the store */
 
 	Sweep sweep;
@@ -106,6 +119,9 @@ extern void cache_recount(Cache *cache);
 
 /* What the cache holds on the device, spare planes included. */
 extern size_t cache_bytes_on(const Cache *cache, const Device *device);
+
+/* How many a search may read. */
+extern uint32_t cache_layers(const Cache *cache);
 
 /* The Oddities that any of its blocks has. */
 extern uint32_t cache_oddities(const Cache *cache);

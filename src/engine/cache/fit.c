@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/base/background.h"
+#include "engine/cache/layering.h"
 #include "engine/codec/codec.h"
 #include "engine/codec/vector.h"
 
@@ -14,6 +15,7 @@ typedef struct Fit
 	Cache *cache; /* NULL once it is freed */
 	uint32_t dims;
 	size_t expected_rows;
+	bool on_gpu;
 	float *directions; /* [capacity][dims] */
 	size_t capacity;
 	size_t count;
@@ -21,6 +23,10 @@ typedef struct Fit
 	CodeLayout layout;
 	Codebook incumbent; /* the cache's own or a relative's; has no centre if there is none */
 	Codebook fitted;    /* the result; has no centre if the incumbent is good enough */
+
+	bool fits_layers;
+	bool has_new_layer_axes;
+	LayerAxes layer_axes; /* the cache's own, and then the result */
 } Fit;
 
 static void
@@ -42,13 +48,28 @@ decode_records(Fit *fit)
 }
 
 static void
+fit_layers(Fit *fit)
+{
+	CentredRows sample = centred_rows(fit->directions, fit->count, fit->fitted.centre, fit->dims);
+	LayerAxes fitted = layer_axes_fit(sample);
+
+	fit->has_new_layer_axes = layer_axes_are_outdated(&fit->layer_axes, &fitted, sample);
+	layer_axes_free(&fit->layer_axes);
+	fit->layer_axes = fitted;
+	centred_rows_free(&sample);
+}
+
+static void
 run_fit(Errand *errand)
 {
 	Fit *fit = (Fit *) errand;
 
 	if (fit->records)
 		decode_records(fit);
-	fit->fitted = codebook_fit(fit->directions, fit->count, fit->dims, fit->expected_rows);
+	fit->fitted =
+		codebook_fit(fit->directions, fit->count, fit->dims, fit->expected_rows, fit->on_gpu);
+	if (fit->fits_layers)
+		fit_layers(fit);
 	if (fit->incumbent.centre &&
 	    !codebook_is_outdated(&fit->incumbent, &fit->fitted, fit->directions, fit->count))
 		codebook_free(&fit->fitted);
@@ -61,6 +82,7 @@ free_fit(Fit *fit)
 	free_zeroed(fit->records, fit->capacity * fit->layout.record_bytes);
 	codebook_free(&fit->incumbent);
 	codebook_free(&fit->fitted);
+	layer_axes_free(&fit->layer_axes);
 	free(fit);
 }
 
@@ -84,6 +106,8 @@ finish_fit(Errand *errand)
 		codebook_free(&cache->review.better);
 		if (fit->fitted.centre)
 			cache->review.better = codebook_copy(&fit->fitted);
+		if (fit->has_new_layer_axes)
+			layering_set_axes(cache, &fit->layer_axes);
 		cache_recount(cache);
 	}
 	else if (cache)
@@ -97,7 +121,7 @@ finish_fit(Errand *errand)
 }
 
 static Fit *
-new_fit(Cache *cache, size_t rows)
+new_fit(Cache *cache, size_t capacity)
 {
 	Fit *fit = allocate_zeroed(1, sizeof(Fit));
 
@@ -105,7 +129,8 @@ new_fit(Cache *cache, size_t rows)
 	fit->cache = cache;
 	fit->dims = cache->key.shape.dims;
 	fit->expected_rows = MAX(cache->expected_rows, cache->map.row_count);
-	fit->capacity = MIN(rows, MOST_ROWS_TO_FIT);
+	fit->on_gpu = devices_for(cache->key.placement).gpus > 0;
+	fit->capacity = capacity;
 	fit->directions = allocate_zeroed(fit->capacity * fit->dims, sizeof(float));
 	return fit;
 }
@@ -169,7 +194,7 @@ fit_first_rows(Cache *cache, const void *values, const uint16_t *offsets, size_t
 		cache->codebook = codebook_copy(shared);
 	else if (needed)
 	{
-		Fit *fit = new_fit(cache, rows);
+		Fit *fit = new_fit(cache, MIN(rows, MOST_ROWS_TO_FIT));
 
 		if (shared)
 			fit->incumbent = codebook_copy(shared);
@@ -190,14 +215,17 @@ void
 fit_review(Cache *cache)
 {
 	size_t slots_used = cache->map.slots_used;
-	uint32_t slots[MOST_ROWS_TO_FIT];
+	uint32_t slots[MAX(MOST_ROWS_TO_FIT, MOST_ROWS_FOR_LAYER_AXES)];
 
 	if (!cache->codebook.centre || cache->review.running || slots_used == 0 ||
 	    cache->review.changes < MAX(cache->review.rows / 2, FEWEST_ROWS_TO_FIT))
 		return;
 
-	Fit *fit = new_fit(cache, slots_used);
+	size_t for_layers = layering_sample_rows(cache);
+	Fit *fit = new_fit(cache, MIN(slots_used, MAX(for_layers, MOST_ROWS_TO_FIT)));
 
+	fit->fits_layers = for_layers > 0;
+	fit->layer_axes = layer_axes_copy(&cache->layering.axes);
 	fit->layout = cache->store.layout;
 	fit->records = allocate_zeroed(fit->capacity, fit->layout.record_bytes);
 	fit->incumbent = codebook_copy(&cache->codebook);

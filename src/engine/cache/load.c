@@ -71,6 +71,7 @@ store_rows(Cache *cache, const Put *put)
 		if (unbounded[row])
 			rowmap_mark_unbounded(&cache->map, slots[row]);
 	cache->review.changes += put->rows;
+	cache->layering.blank_rows += put->rows;
 	return status;
 }
 

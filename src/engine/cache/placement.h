@@ -4,6 +4,11 @@
 
 #include "engine/cache/cache.h"
 
+/* Planes are added only up to these shares of a limit, so that the next insert does not drop them.
+ */
+#define FINE_SHARE 0.45
+#define SKETCH_SHARE 0.75
+
 /* What caches may still take on the device when they are loaded. */
 extern size_t room_for_loads(const Device *device);
 

@@ -17,10 +17,6 @@
 /* Searches scan free slots too. With three of every four free, a rebuild soon pays. */
 #define SPARSE_FACTOR 4
 
-/* Planes come back only with room to spare, so that the next insert does not drop them again. */
-#define FINE_SHARE 0.45
-#define SKETCH_SHARE 0.75
-
 /* The GPUs that a cache may use, or with none the CPU, taken as one. */
 typedef struct Home
 {
@@ -48,8 +44,11 @@ home_of(const Cache *cache)
 static double
 rebuilt_bytes(const Cache *cache, uint32_t axes, bool fine)
 {
+	const CodeLayout *present = &cache->store.layout;
 	CodeLayout layout =
-		layout_with_tags(layout_for(cache->key.shape, axes, fine), cache->store.layout.tag_count);
+		layout_with_tags(layout_with_layers(layout_for(cache->key.shape, axes, fine),
+	                                        fine ? present->layer_count : 0),
+	                     present->tag_count);
 	size_t rows = cache->map.row_count;
 	bool on_cpu = devices_for(cache->key.placement).gpus == 0;
 

@@ -11,7 +11,8 @@
 static Tier
 tier_of(Plane plane)
 {
-	if (plane == PLANE_SKETCH || plane == PLANE_SKETCH_SCALE)
+	if (plane == PLANE_SKETCH || plane == PLANE_SKETCH_SCALE ||
+	    (plane >= PLANE_LAYER && plane < PLANE_TAG))
 		return TIER_SKETCH;
 	return plane == PLANE_FINE || plane == PLANE_FINE_SCALE ? TIER_FINE : TIER_REQUIRED;
 }
@@ -21,7 +22,8 @@ store_set_layout(Store *store, CodeLayout layout)
 {
 	static uint64_t codings;
 
-	assert(store->capacity == 0 || layout.record_bytes <= store->layout.record_bytes);
+	for (Tier tier = 0; tier < TIER_COUNT; tier++)
+		assert(store_bytes(store, NULL, tier) == store_tier_size(store, &layout, tier));
 	store->layout = layout;
 	store->coding = ++codings;
 }
@@ -51,37 +53,59 @@ release_segment(Segment *segment)
 		release_tier(segment, tier);
 }
 
+static size_t
+plane_size(const CodeLayout *layout, Plane plane, uint32_t rows)
+{
+	size_t bytes = (size_t) rows * layout->width[plane];
+	return bytes ? round_up(bytes + CHUNK_BYTES, PLANE_PADDING) : 0;
+}
+
+static size_t
+tier_size(const CodeLayout *layout, Tier tier, uint32_t rows)
+{
+	size_t bytes = 0;
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+		bytes += tier_of(plane) == tier ? plane_size(layout, plane, rows) : 0;
+	return bytes;
+}
+
+/* The planes lie in order, so the layers are evenly spaced. */
+static bool
+allocate_tier(Segment *segment, const CodeLayout *layout, Tier tier)
+{
+	size_t bytes = tier_size(layout, tier, segment->span.rows);
+	uint8_t *next = bytes ? device_allocate(segment->device, bytes) : NULL;
+
+	if (!next)
+		return bytes == 0;
+	segment->memory[tier] = next;
+	segment->bytes[tier] = bytes;
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+		if (tier_of(plane) == tier && layout->width[plane])
+		{
+			segment->span.plane[plane] = next;
+			next += plane_size(layout, plane, segment->span.rows);
+		}
+	return true;
+}
+
 bool
 store_grow(Store *store, Device *device, uint32_t rows, size_t room)
 {
 	Segment segment = {.device = device, .span = {.first_slot = store->capacity, .rows = rows}};
-	size_t offsets[PLANE_COUNT], total = 0;
+	size_t total = 0;
 
 	assert(rows > 0 && rows % store->layout.tile_rows == 0);
-	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
-	{
-		size_t bytes = (size_t) rows * store->layout.width[plane];
-		bytes = bytes ? round_up(bytes + CHUNK_BYTES, PLANE_PADDING) : 0;
-		offsets[plane] = segment.bytes[tier_of(plane)];
-		segment.bytes[tier_of(plane)] += bytes;
-		total += bytes;
-	}
+	for (Tier tier = 0; tier < TIER_COUNT; tier++)
+		total += tier_size(&store->layout, tier, rows);
 	if (total > room)
 		return false;
 	for (Tier tier = 0; tier < TIER_COUNT; tier++)
-	{
-		if (segment.bytes[tier] == 0)
-			continue;
-		segment.memory[tier] = device_allocate(device, segment.bytes[tier]);
-		if (!segment.memory[tier])
+		if (!allocate_tier(&segment, &store->layout, tier))
 		{
 			release_segment(&segment);
 			return false;
 		}
-	}
-	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
-		if (store->layout.width[plane])
-			segment.span.plane[plane] = (uint8_t *) segment.memory[tier_of(plane)] + offsets[plane];
 
 	store->segments = reallocate(store->segments, store->segment_count + 1, sizeof(Segment));
 	store->spans = reallocate(store->spans, store->segment_count + 1, sizeof(Span));
@@ -90,20 +114,48 @@ store_grow(Store *store, Device *device, uint32_t rows, size_t room)
 	return true;
 }
 
+size_t
+store_tier_size(const Store *store, const CodeLayout *layout, Tier tier)
+{
+	size_t bytes = 0;
+	for (size_t s = 0; s < store->segment_count; s++)
+		bytes += tier_size(layout, tier, store->segments[s].span.rows);
+	return bytes;
+}
+
+static void
+release_everywhere(Store *store, Tier tier)
+{
+	for (size_t s = 0; s < store->segment_count; s++)
+		release_tier(&store->segments[s], tier);
+}
+
+bool
+store_add_tier(Store *store, CodeLayout layout, Tier tier)
+{
+	assert(tier_row_bytes(&store->layout, tier) == 0);
+	for (size_t s = 0; s < store->segment_count; s++)
+		if (!allocate_tier(&store->segments[s], &layout, tier))
+		{
+			release_everywhere(store, tier);
+			return false;
+		}
+	store_set_layout(store, layout);
+	return true;
+}
+
 void
 store_drop_tier(Store *store, Tier tier)
 {
-	const uint32_t *width = store->layout.width;
+	CodeLayout rest = store->layout;
 
 	assert(tier != TIER_REQUIRED);
-	if (tier_row_bytes(&store->layout, tier) == 0)
+	if (tier_row_bytes(&rest, tier) == 0)
 		return;
-	for (size_t s = 0; s < store->segment_count; s++)
-		release_tier(&store->segments[s], tier);
-
-	CodeLayout rest = layout_for(store->layout.shape, tier == TIER_SKETCH ? 0 : width[PLANE_SKETCH],
-	                             tier != TIER_FINE && width[PLANE_FINE]);
-	store_set_layout(store, layout_with_tags(rest, store->layout.tag_count));
+	release_everywhere(store, tier);
+	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
+		rest.width[plane] = tier_of(plane) == tier ? 0 : rest.width[plane];
+	store_set_layout(store, layout_with_layers(rest, tier == TIER_SKETCH ? 0 : rest.layer_count));
 }
 
 void

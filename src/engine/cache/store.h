@@ -8,7 +8,7 @@
 typedef enum Tier
 {
 	TIER_REQUIRED,
-	TIER_SKETCH,
+	TIER_SKETCH, /* or the layers */
 	TIER_FINE,
 	TIER_COUNT,
 } Tier;
@@ -46,6 +46,13 @@ extern size_t tier_row_bytes(const CodeLayout *layout, Tier tier);
 /* Adds `rows` empty slots, a multiple of the tile. False if they take more than `room` or the
  * device has. */
 extern bool store_grow(Store *store, Device *device, uint32_t rows, size_t room);
+
+/* What the segments would take for a tier under another layout. */
+extern size_t store_tier_size(const Store *store, const CodeLayout *layout, Tier tier);
+
+/* Changes to a layout that has this tier too, with all its planes zero. False if memory is lacking.
+ */
+extern bool store_add_tier(Store *store, CodeLayout layout, Tier tier);
 
 extern void store_drop_tier(Store *store, Tier tier);
 extern void store_free(Store *store);

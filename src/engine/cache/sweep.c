@@ -5,6 +5,7 @@
 #include "engine/base/pool.h"
 #include "engine/cache/eviction.h"
 #include "engine/cache/fit.h"
+#include "engine/cache/layering.h"
 #include "engine/cache/history.h"
 #include "engine/cache/placement.h"
 #include "engine/cache/rebuild.h"
@@ -81,6 +82,7 @@ end_sweep(Cache *cache)
 		cache->review.rows = cache->map.row_count;
 		cache->review.changes = 0;
 		cache_succeed(cache);
+		layering_wake();
 	}
 	/* Whoever loaded it, it grows with its table, and so at the cost of that table's owner. */
 	cache->rights = (Rights){.role = cache->table_owner, .idle_since = INFINITY};

@@ -27,8 +27,12 @@ typedef struct Codebook
 	float *axes;         /* [axis_count][dims]; each is a unit vector or zero, all orthogonal */
 } Codebook;
 
-/* `directions` are [count][dims] unit vectors. Axes only pay in a cache of many `rows`. */
-extern Codebook codebook_fit(const float *directions, size_t count, uint32_t dims, size_t rows);
+/*
+ * `directions` are [count][dims] unit vectors. Axes only pay in a cache of many `rows`. On the CPU,
+ * layers are better than a sketch of more than one chunk.
+ */
+extern Codebook codebook_fit(const float *directions, size_t count, uint32_t dims, size_t rows,
+                             bool on_gpu);
 
 /* Whether `fitted` describes the sample so much better that a reload pays. */
 extern bool codebook_is_outdated(const Codebook *codebook, const Codebook *fitted,

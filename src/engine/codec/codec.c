@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "common/service/memory.h"
+#include "engine/codec/layers.h"
 #include "engine/codec/vector.h"
 
 CodeLayout
@@ -30,6 +31,19 @@ layout_for(Shape shape, uint32_t axes, bool fine)
 		width[PLANE_FINE_SCALE] = fine ? sizeof(RowScale) : 0;
 	}
 	return layout_with_tags(layout, 0);
+}
+
+CodeLayout
+layout_with_layers(CodeLayout layout, uint32_t layer_count)
+{
+	assert(layer_count <= MAX_LAYERS);
+	layout.layer_count = layer_count;
+	for (uint32_t layer = 0; layer < MAX_LAYERS; layer++)
+	{
+		layout.width[PLANE_LAYER + layer] = layer < layer_count ? CHUNK_BYTES : 0;
+		layout.width[PLANE_LAYER_SCALE + layer] = layer < layer_count ? sizeof(RowScale) : 0;
+	}
+	return layout_with_tags(layout, layout.tag_count);
 }
 
 CodeLayout
@@ -152,6 +166,7 @@ encode_direction(const CodeLayout *layout, const Codebook *codebook, const float
 	pack_nibbles(codes, layout->half, record + layout->offset[PLANE_HIGH],
 	             record + layout->offset[PLANE_LOW]);
 	put_scales(layout, record, centred_norm, scale, lost);
+	put_blank_layers(layout, record, centred_norm);
 	if (layout->width[PLANE_SKETCH])
 		encode_sketch(layout, codebook, centred, centred_norm, record);
 }

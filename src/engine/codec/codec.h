@@ -6,6 +6,7 @@
 #include "engine/codec/encoding.h"
 
 extern CodeLayout layout_for(Shape shape, uint32_t axes, bool fine);
+extern CodeLayout layout_with_layers(CodeLayout layout, uint32_t layer_count);
 extern CodeLayout layout_with_tags(CodeLayout layout, uint32_t tag_count);
 
 /* centred[dims] = values / norm - centre; `norm` is not zero. */

@@ -21,6 +21,10 @@
 #define ANY_DEVICE static inline __attribute__((always_inline))
 #endif
 
+/* A layer is a chunk of nibbles. */
+#define AXES_PER_LAYER 128
+#define MAX_LAYERS 4
+
 typedef enum Plane
 {
 	/* y[i] is about scale * (16 high[i] + low[i] - 128). Byte j holds i = j and i = j + half. */
@@ -39,8 +43,12 @@ typedef enum Plane
 	PLANE_FINE,         /* int8: what high and low left over, in steps of scale / FINE_STEPS */
 	PLANE_FINE_SCALE,
 
-	PLANE_TAG,                              /* int64_t; tag t is in PLANE_TAG + t */
-	PLANE_TAG_STATE = PLANE_TAG + MAX_TAGS, /* a TagState in a byte, likewise */
+	/* Spare too. A cache on the CPU that has no sketch may have these: see layers.h. */
+	PLANE_LAYER,                                  /* layer l is in PLANE_LAYER + l */
+	PLANE_LAYER_SCALE = PLANE_LAYER + MAX_LAYERS, /* likewise; for that layer and those before it */
+
+	PLANE_TAG = PLANE_LAYER_SCALE + MAX_LAYERS, /* int64_t; tag t is in PLANE_TAG + t */
+	PLANE_TAG_STATE = PLANE_TAG + MAX_TAGS,     /* a TagState in a byte, likewise */
 	PLANE_COUNT = PLANE_TAG_STATE + MAX_TAGS,
 } Plane;
 
@@ -78,6 +86,7 @@ typedef struct CodeLayout
 	uint32_t half; /* bytes a row in the high plane, and in the low */
 	uint32_t tile_rows;
 	uint32_t tag_count;
+	uint32_t layer_count;
 	uint32_t width[PLANE_COUNT];  /* bytes a row; 0 for a plane that the cache lacks */
 	uint32_t offset[PLANE_COUNT]; /* in a record: one row's planes side by side, on the host */
 	uint32_t record_bytes;

@@ -6,9 +6,6 @@
 #include "engine/codec/vector.h"
 #include "common/engine_protocol.h"
 
-/* A probe's code is a signed byte. */
-#define PROBE_LEVELS 127
-
 /* Covers the float rounding of a key, and of the norms in it. */
 #define KEY_SLACK 5e-7
 
@@ -20,19 +17,24 @@
 #define ROUND_UP 1.0001
 
 ProbeSet
-probe_set_make(Scratch *scratch, const CodeLayout *layout, Metric metric, uint32_t count)
+probe_set_make(Scratch *scratch, const CodeLayout *layout, Metric metric, uint32_t count,
+               uint32_t layers)
 {
-	ProbeSet set = {.metric = metric, .count = count};
+	ProbeSet set = {.metric = metric, .count = count, .layers = layers};
 	set.code_half = round_up(layout->half, CHUNK_BYTES);
 
 	size_t code_bytes = (size_t) count * 2 * set.code_half;
 	size_t sketch_bytes = (size_t) count * layout->width[PLANE_SKETCH];
 	size_t float_bytes = (size_t) count * 2 * layout->half * sizeof(float);
-	set.codes = scratch_take(scratch, code_bytes + sketch_bytes + float_bytes +
-	                                      count * sizeof(PreparedProbe));
+	size_t layer_bytes = (size_t) count * layers * AXES_PER_LAYER;
+	set.codes =
+		scratch_take(scratch, code_bytes + sketch_bytes + layer_bytes + float_bytes +
+	                              count * (sizeof(PreparedProbe) + layers * sizeof(ProbeTerms)));
 	set.sketches = set.codes + code_bytes;
-	set.values = (float *) (set.sketches + sketch_bytes);
-	set.probes = (PreparedProbe *) (set.sketches + sketch_bytes + float_bytes);
+	set.layer_codes = set.sketches + sketch_bytes;
+	set.values = (float *) (set.layer_codes + layer_bytes);
+	set.probes = (PreparedProbe *) (set.layer_codes + layer_bytes + float_bytes);
+	set.layer_terms = (ProbeTerms *) (set.probes + count);
 	return set;
 }
 
@@ -107,7 +109,7 @@ metric_terms(Metric metric, double norm, double centred_norm, PreparedProbe *pro
 	return terms;
 }
 
-static ProbeTerms
+ProbeTerms
 level_terms(ProbeTerms terms, double scale, double error, double length, int32_t bias)
 {
 	terms.step = 2 * scale;

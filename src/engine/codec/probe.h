@@ -6,6 +6,9 @@
 #include "common/service/memory.h"
 #include "engine/codec/codebook.h"
 
+/* A probe's code is a signed byte. */
+#define PROBE_LEVELS 127
+
 typedef struct ProbeSet
 {
 	Metric metric;
@@ -15,6 +18,10 @@ typedef struct ProbeSet
 	int8_t *codes;    /* [count][2][code_half] */
 	int8_t *sketches; /* [count][axes] */
 	float *values;    /* [count][2 * half] */
+
+	uint32_t layers;         /* 0 unless every row has them */
+	int8_t *layer_codes;     /* [count][2][layers][CHUNK_BYTES] */
+	ProbeTerms *layer_terms; /* [count][layers] */
 } ProbeSet;
 
 typedef enum Coverage
@@ -39,7 +46,11 @@ typedef struct ProbeRequest
 } ProbeRequest;
 
 extern ProbeSet probe_set_make(Scratch *scratch, const CodeLayout *layout, Metric metric,
-                               uint32_t count);
+                               uint32_t count, uint32_t layers);
+
+/* `error` and `length` are bound.h's |p - p'| and |p'|. */
+extern ProbeTerms level_terms(ProbeTerms terms, double scale, double error, double length,
+                              int32_t bias);
 
 extern void probe_prepare(ProbeSet *set, uint32_t index, const CodeLayout *layout,
                           const Codebook *codebook, ProbeRequest *question);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "engine/cpu/deferred.h"
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/scan.h"
 #include "engine/base/pool.h"
@@ -142,9 +143,10 @@ cpu_finish_search(void *context, const ShardSearch *search)
 }
 
 static void
-hold_nothing(void *context)
+cpu_scrub(void *context)
 {
 	(void) context;
+	deferred_scrub();
 }
 
 static const Backend cpu_backend = {
@@ -153,8 +155,8 @@ static const Backend cpu_backend = {
 	.transfer = cpu_transfer,
 	.begin_search = cpu_begin_search,
 	.finish_search = cpu_finish_search,
-	.scrub = hold_nothing,
-	.close = hold_nothing,
+	.scrub = cpu_scrub,
+	.close = cpu_scrub,
 	.encode = cpu_encode,
 };
 

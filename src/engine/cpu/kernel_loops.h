@@ -18,10 +18,28 @@
 /* The hardware's prefetcher stops at each page and cannot follow eight rows at once. */
 #define PREFETCH_BYTES 4096
 
-KERNEL void
-nibble_dots(const uint8_t *const rows[GROUP_ROWS], size_t width, const int8_t *codes,
-            size_t code_half, bool prefetch, Totals *dots)
+/* Kernels are compiled with and without layers, and `layered` is that constant. */
+KERNEL size_t
+row_step(const DotTask *task, bool layered)
 {
+	return layered ? CHUNK_BYTES : task->width;
+}
+
+/* Where a row has its byte `at`; or with several `rows`, as far into all of their bytes. */
+KERNEL size_t
+byte_offset(const DotTask *task, size_t at, size_t rows, bool layered)
+{
+	return layered ? at / CHUNK_BYTES * task->layer_step + at % CHUNK_BYTES * rows : at * rows;
+}
+
+KERNEL void
+nibble_dots(const DotTask *task, const uint8_t *const rows[GROUP_ROWS], bool layered, bool prefetch,
+            Totals *dots)
+{
+	const int8_t *codes = task->codes;
+	size_t width = task->width, code_half = task->code_bytes / 2;
+	size_t ahead = MAX(PREFETCH_BYTES / 2, GROUP_ROWS * row_step(task, layered));
+
 	for (size_t begin = 0; begin < width; begin += NARROW_STEPS / 2 * STEP)
 	{
 		Sums sums[GROUP_ROWS] = {0};
@@ -29,12 +47,12 @@ nibble_dots(const uint8_t *const rows[GROUP_ROWS], size_t width, const int8_t *c
 		{
 			Bytes first = load(codes + at), second = load(codes + code_half + at);
 			for (size_t line = 0; prefetch && line < GROUP_ROWS * STEP; line += CHUNK_BYTES)
-				__builtin_prefetch(rows[0] + MAX(PREFETCH_BYTES, GROUP_ROWS * width) +
-				                   GROUP_ROWS * at + line);
+				__builtin_prefetch(rows[0] + ahead + byte_offset(task, at, GROUP_ROWS, layered) +
+				                   line);
 #pragma GCC unroll 8
 			for (int r = 0; r < GROUP_ROWS; r++)
 			{
-				Bytes packed = load(rows[r] + at);
+				Bytes packed = load(rows[r] + byte_offset(task, at, 1, layered));
 				sums[r] = multiply_add(sums[r], low_nibbles(packed), first, true);
 				sums[r] = multiply_add(sums[r], high_nibbles(packed), second, true);
 			}
@@ -110,16 +128,18 @@ add_piece(Sums sums[8], const TurnedWord *turned, const int8_t *const codes[TILE
 }
 
 KERNEL void
-tile_dots(const DotTask *task, size_t first, bool nibbles)
+tile_dots(const DotTask *task, size_t first, bool nibbles, bool layered)
 {
 	size_t width = task->width, words = nibbles ? 8 : 4, pieces = width / PIECE_BYTES;
 	size_t tile_bytes = VECTOR_TILE_ROWS * width, prefetched = 0;
 	size_t prefetch_step = round_up(tile_bytes * TILE_PROBES / task->probes, CHUNK_BYTES);
-	const uint8_t *tile = task->plane + first * width;
+	size_t step = row_step(task, layered);
+	const uint8_t *tile = task->plane + first * step;
 	TurnedWord turned[pieces * words];
 
 	for (size_t piece = 0; piece < pieces; piece++)
-		turn_piece(turned + piece * words, tile + piece * PIECE_BYTES, width, nibbles);
+		turn_piece(turned + piece * words,
+		           tile + byte_offset(task, piece * PIECE_BYTES, 1, layered), step, nibbles);
 	for (size_t probe = 0; probe < task->probes; probe += TILE_PROBES)
 	{
 		const int8_t *codes[TILE_PROBES];
@@ -129,8 +149,10 @@ tile_dots(const DotTask *task, size_t first, bool nibbles)
 		for (size_t end = MIN(prefetched + prefetch_step, tile_bytes); prefetched < end;
 		     prefetched += CHUNK_BYTES)
 		{
-			__builtin_prefetch(tile + tile_bytes + prefetched);
-			__builtin_prefetch(task->next_plane + first * width + prefetched, 0, 2);
+			size_t at = byte_offset(task, prefetched / VECTOR_TILE_ROWS, VECTOR_TILE_ROWS, layered);
+
+			__builtin_prefetch(tile + VECTOR_TILE_ROWS * step + at);
+			__builtin_prefetch(task->next_plane + first * step + at, 0, 2);
 		}
 		for (size_t p = 0; p < TILE_PROBES; p++)
 		{
@@ -158,10 +180,12 @@ many_probe_dots(const DotTask *task)
 {
 	for (size_t first = 0; first < task->count; first += VECTOR_TILE_ROWS)
 	{
-		if (task->nibbles)
-			tile_dots(task, first, true);
+		if (task->layer_step)
+			tile_dots(task, first, true, true);
+		else if (task->nibbles)
+			tile_dots(task, first, true, false);
 		else
-			tile_dots(task, first, false);
+			tile_dots(task, first, false, false);
 	}
 }
 
@@ -179,44 +203,60 @@ byte_dots(const uint8_t *const rows[GROUP_ROWS], size_t width, const int8_t *cod
 }
 
 KERNEL void
-prefetch_listed(const DotTask *task, size_t place)
+prefetch_listed(const DotTask *task, size_t place, bool layered)
 {
 	for (size_t at = 0; at < task->width; at += CHUNK_BYTES)
-		__builtin_prefetch(task->plane + task->rows[place] * task->width + at);
+		__builtin_prefetch(task->plane + task->rows[place] * row_step(task, layered) +
+		                   byte_offset(task, at, 1, layered));
 }
 
-ENTRY void
-compute_dots(const DotTask *task)
+KERNEL void
+one_probe_dots(const DotTask *task, bool layered, bool listed)
 {
-	if (task->probes > 1)
-	{
-		many_probe_dots(task);
-		return;
-	}
-
 	/* Listed rows are scattered, and are fetched as far ahead as consecutive ones. */
 	size_t ahead = round_up(PREFETCH_BYTES / task->width + 1, GROUP_ROWS);
 
-	for (size_t r = 0; task->rows && r < MIN(ahead, task->count); r++)
-		prefetch_listed(task, r);
-	for (size_t group = 0; group < task->count; group += GROUP_ROWS)
+	/* Memory serves two streams faster than one, so the halves of a lone plane take turns. */
+	bool in_halves = !listed && row_step(task, layered) == task->width;
+
+	for (size_t r = 0; listed && r < MIN(ahead, task->count); r++)
+		prefetch_listed(task, r, layered);
+	for (size_t turn = 0; turn * GROUP_ROWS < task->count; turn++)
 	{
+		size_t group =
+			in_halves ? turn / 2 * GROUP_ROWS + turn % 2 * task->count / 2 : turn * GROUP_ROWS;
 		const uint8_t *rows[GROUP_ROWS];
 		Totals dots = {0};
 
 		for (size_t r = 0; r < GROUP_ROWS; r++)
-			rows[r] = task->plane + (task->rows ? task->rows[group + r] : group + r) * task->width;
-		for (size_t r = group + ahead;
-		     task->rows && r < MIN(group + ahead + GROUP_ROWS, task->count); r++)
-			prefetch_listed(task, r);
-		if (!task->nibbles)
-			byte_dots(rows, task->width, task->codes, &dots);
-		else if (task->rows)
-			nibble_dots(rows, task->width, task->codes, task->code_bytes / 2, false, &dots);
+			rows[r] = task->plane +
+			          (listed ? task->rows[group + r] : group + r) * row_step(task, layered);
+		for (size_t r = group + ahead; listed && r < MIN(group + ahead + GROUP_ROWS, task->count);
+		     r++)
+			prefetch_listed(task, r, layered);
+		if (layered || task->nibbles)
+			nibble_dots(task, rows, layered, !listed, &dots);
 		else
-			nibble_dots(rows, task->width, task->codes, task->code_bytes / 2, true, &dots);
+			byte_dots(rows, task->width, task->codes, &dots);
 		*(Totals *) (task->dots + group) = dots;
 	}
+}
+
+ENTRY void
+compute_dots(const DotTask *shared)
+{
+	const DotTask task = *shared; /* which the stores to its dots cannot change */
+
+	if (task.probes > 1)
+		many_probe_dots(shared);
+	else if (task.layer_step && task.rows)
+		one_probe_dots(&task, true, true);
+	else if (task.layer_step)
+		one_probe_dots(&task, true, false);
+	else if (task.rows)
+		one_probe_dots(&task, false, true);
+	else
+		one_probe_dots(&task, false, false);
 }
 
 KERNEL void
@@ -260,8 +300,7 @@ pruning_keys(bool cosine, const BlockTerms *terms, const int32_t *dots, size_t c
 {
 	for (size_t i = 0; i < count; i++)
 	{
-		RowTerms row = {terms->base[i], terms->scale[i], terms->centred_norm[i],
-		                terms->loss[i], terms->norm[i],  terms->weight[i]};
+		RowTerms row = block_row_terms(terms, i);
 		keys[i] = pruning_key(cosine, &probe, &row, (float) (dots[i] + probe.bias));
 	}
 }

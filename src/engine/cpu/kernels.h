@@ -28,6 +28,13 @@ typedef struct BlockTerms
 	Metric metric;
 } BlockTerms;
 
+ANY_DEVICE RowTerms
+block_row_terms(const BlockTerms *terms, size_t i)
+{
+	return (RowTerms){terms->base[i], terms->scale[i], terms->centred_norm[i],
+	                  terms->loss[i], terms->norm[i],  terms->weight[i]};
+}
+
 /* The dots of a group. */
 typedef int32_t Totals __attribute__((vector_size(32), aligned(4), may_alias));
 
@@ -41,9 +48,10 @@ typedef struct DotTask
 {
 	const uint8_t *plane;
 	size_t width;
+	size_t layer_step;    /* unless 0, each chunk of the rows is a plane, this far from the last */
 	bool nibbles;         /* else bytes of 7 bits */
 	const uint16_t *rows; /* NULL, as it must be for several probes: the first `count` */
-	size_t count;         /* rounded up to GROUP_ROWS, so `rows` is padded with valid ones */
+	size_t count; /* whole tiles; or of `rows`, which is padded to GROUP_ROWS with valid ones */
 	const int8_t *codes;
 	size_t code_bytes; /* of one probe; for nibbles, both halves */
 	size_t probes;

@@ -5,6 +5,7 @@
 
 #include "engine/base/pool.h"
 #include "engine/base/working.h"
+#include "engine/codec/layers.h"
 #include "engine/pass/answer.h"
 
 /* Multiplications in a pass of about 5 ms on an H100, and of about 80 ms on CPU threads. */
@@ -141,6 +142,8 @@ prepare_probes(void *context, size_t begin, size_t end)
 		if (question->want == WANT_ALL && question->most_candidates > 0)
 			quota = MIN(quota, question->most_candidates);
 		probe_prepare(preparation->set, p, &cache->store.layout, &cache->codebook, question);
+		if (preparation->set->layers > 0)
+			prepare_layers(preparation->set, p, &cache->layering.axes);
 		if (preparation->is_first)
 			collector_reset(&pass->collectors[p], &preparation->set->probes[p], quota);
 	}
@@ -160,6 +163,8 @@ are_coded_alike(const Cache *a, const Cache *b)
 {
 	const uint32_t *a_width = a->store.layout.width, *b_width = b->store.layout.width;
 
+	if (cache_layers(a) > 0 || cache_layers(b) > 0)
+		return a == b;
 	return codebooks_are_equal(&a->codebook, &b->codebook) &&
 	       a_width[PLANE_SKETCH] == b_width[PLANE_SKETCH] &&
 	       a_width[PLANE_FINE] == b_width[PLANE_FINE];
@@ -266,7 +271,8 @@ static Status
 scan_group(Pass *pass, PassCache *leader, bool is_first)
 {
 	const CodeLayout *layout = &leader->cache->store.layout;
-	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count);
+	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count,
+	                              cache_layers(leader->cache));
 
 	parallel_for(pass->count,
 	             PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1,

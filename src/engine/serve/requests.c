@@ -2,6 +2,7 @@
 
 #include "engine/base/working.h"
 #include "engine/cache/history.h"
+#include "engine/cache/layering.h"
 #include "engine/cache/rebuild.h"
 #include "engine/serve/queries.h"
 #include "engine/serve/update.h"
@@ -35,6 +36,7 @@ handle_caches(Client *client, const char *body, size_t length)
 		if (length == 0 || is_chosen(&filter, all.items[i]))
 		{
 			infos[count] = cache_info(all.items[i]);
+			infos[count].awaits_layers = awaits_layers(all.items[i]);
 			infos[count++].wants_rebuild = wants_rebuild(all.items[i]);
 		}
 	if (infos)

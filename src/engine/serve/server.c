@@ -9,6 +9,7 @@
 #include "engine/base/events.h"
 #include "engine/base/pool.h"
 #include "engine/cache/history.h"
+#include "engine/cache/layering.h"
 #include "engine/cache/load.h"
 #include "engine/cache/rebuild.h"
 #include "engine/serve/connections.h"
@@ -25,6 +26,9 @@
 
 /* Loads get a slice after each pass, and more up to this share of the time that the pass took. */
 #define LOAD_SHARE 0.5
+
+/* Layers are encoded while nobody asks, and otherwise for this share of the passes' time. */
+#define LAYERING_SHARE 0.125
 
 /* An event points at one of the descriptors here, or at a Client. */
 typedef struct Server
@@ -82,10 +86,22 @@ do_chores(Server *server)
 	report_event(EVENT_HEARTBEAT, NULL);
 	caches_reap();
 	rebuilds_tend();
+	layering_wake();
 	scrub_buffers();
 	/* free() returns only the top of the heap to the system. */
 	malloc_trim(0);
 	server->listening = server->listening || watch(server, &server->listener);
+}
+
+static void
+encode_layers_for(double seconds)
+{
+	static double overdrawn;
+	double deadline = seconds_now() + seconds - overdrawn;
+
+	while (seconds_now() < deadline && layering_step())
+		continue;
+	overdrawn = MAX(seconds_now() - deadline, 0);
 }
 
 static bool
@@ -96,6 +112,8 @@ do_work(void)
 	double now = seconds_now();
 	bool updated = !devices_failed() && updates_step(now + LOAD_SHARE * (now - started));
 
+	if (searched)
+		encode_layers_for(LAYERING_SHARE * (now - started));
 	return searched || updated;
 }
 
@@ -134,7 +152,7 @@ server_run(const ServiceSettings *settings, int listener, int heartbeat, int sto
 			next_chores = now + CHORE_SECONDS;
 		}
 
-		bool idle = now - last_work > SPIN_SECONDS;
+		bool idle = now - last_work > SPIN_SECONDS && !layering_step();
 		bool heard = serve_events(&server, idle ? (int) ((next_chores - now) * 1000) + 1 : 0);
 		if (do_work() || heard)
 			last_work = seconds_now();

@@ -1,10 +1,11 @@
 /*
  * Times the engine with no server: one client, fresh probes, the median.
- * Usage: bench_engine cpu|gpu isotropic|low-rank ROWS DIMS WORK...
+ * Usage: bench_engine cpu|gpu isotropic|low-rank|sloping|steep ROWS DIMS WORK...
  * DIMS 0 means hashes. A WORK is PROBES[:WANT], conditions[:PROBES], partitions[:COUNT],
  * crowd[:CLIENTS], loose[:PROBES], load[:CLIENTS], pairs or textbook. After the word l2, PROBES
- * uses that metric.
+ * uses that metric, and after within:HUNDREDTHS that threshold.
  */
+#include <math.h>
 #include <string.h>
 
 #include "choosing.h"
@@ -37,16 +38,20 @@ load(Channel *channel, const Table *table, Kind kind)
 	CHECK(rig_end_sweep(channel, 1, table->rows) == STATUS_SUCCESS);
 	free(values);
 
-	CacheInfo info = rig_cache(channel, table->key.table);
-	printf("%zu x %u: loaded at %.2f M rows/s; %u axes; %.1f bytes a row, and %.1f spare\n",
-	       table->rows, shape.dims, (double) table->rows / seconds / 1e6, info.sketch_axes,
-	       (double) ((info.gpu_bytes ?: info.cpu_bytes) - info.spare_bytes) / (double) table->rows,
-	       (double) info.spare_bytes / (double) table->rows);
+	double loaded = seconds_now();
+	CacheInfo info = rig_settled_cache(channel, table->key.table);
+
+	printf(
+		"%zu x %u: loaded at %.2f M rows/s; %u axes after %.2f s; %.1f bytes a row, and %.1f spare\n",
+		table->rows, shape.dims, (double) table->rows / seconds / 1e6, info.sketch_axes,
+		seconds_now() - loaded,
+		(double) ((info.gpu_bytes ?: info.cpu_bytes) - info.spare_bytes) / (double) table->rows,
+		(double) info.spare_bytes / (double) table->rows);
 }
 
 static void
 time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, uint64_t want,
-             bool l2)
+             bool l2, double within)
 {
 	SearchedCache cache = {table->key, 1, {0}};
 	SearchMessage message = plain_search(&cache, 1, probes, want);
@@ -54,6 +59,7 @@ time_nearest(Channel *channel, const Table *table, Kind kind, uint32_t probes, u
 	Timing timing;
 
 	message.head.metric = l2 ? METRIC_L2 : message.head.metric;
+	message.head.max_distance = within;
 
 	/* The last row must find itself. */
 	message.probes = values;
@@ -152,13 +158,17 @@ main(int argc, char **argv)
 	CHECK(argc >= 5);
 
 	bool on_gpu = strcmp(argv[1], "gpu") == 0;
-	Kind kind = strcmp(argv[2], "low-rank") == 0 ? KIND_LOW_RANK : KIND_ISOTROPIC;
+	Kind kind = strcmp(argv[2], "low-rank") == 0  ? KIND_LOW_RANK
+	            : strcmp(argv[2], "sloping") == 0 ? KIND_SLOPING
+	            : strcmp(argv[2], "steep") == 0   ? KIND_STEEP
+	                                              : KIND_ISOTROPIC;
 	uint32_t dims = strtoul(argv[4], NULL, 10);
 	CacheKey key = {1,  1, 1, dims ? FLOAT_SHAPE(dims) : HASH_SHAPE, on_gpu ? PLACE_GPU : PLACE_CPU,
 	                {0}};
 	Table table = {key, 1, NULL, strtoul(argv[3], NULL, 10)};
 
 	bool l2 = false;
+	double within = INFINITY;
 
 	setlinebuf(stdout);
 	rig_start(rig_settings(on_gpu));
@@ -177,6 +187,8 @@ main(int argc, char **argv)
 			load(&channel, &table, kind);
 		if (strcmp(name, "l2") == 0)
 			l2 = true;
+		else if (strcmp(name, "within") == 0)
+			within = number / 100.0;
 		else if (strcmp(name, "pairs") == 0)
 			time_pairs(&channel, &table);
 		else if (strcmp(name, "textbook") == 0)
@@ -190,7 +202,7 @@ main(int argc, char **argv)
 		else if (strcmp(name, "partitions") == 0)
 			time_partitions(&channel, &table, kind, number ?: 128);
 		else
-			time_nearest(&channel, &table, kind, strtoul(name, NULL, 10), number ?: 10, l2);
+			time_nearest(&channel, &table, kind, strtoul(name, NULL, 10), number ?: 10, l2, within);
 	}
 	channel_close(&channel);
 	rig_stop();

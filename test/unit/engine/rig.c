@@ -347,3 +347,13 @@ rig_cache(Channel *channel, uint32_t table)
 			return *info;
 	return (CacheInfo){0};
 }
+
+CacheInfo
+rig_settled_cache(Channel *channel, uint32_t table)
+{
+	CacheInfo info;
+
+	while ((info = rig_cache(channel, table)).awaits_layers)
+		usleep(5000);
+	return info;
+}

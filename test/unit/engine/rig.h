@@ -107,4 +107,7 @@ extern RigAnswer rig_search(Channel *channel, RigSearch request, const void *pro
 /* All zero if there is no cache of that table. */
 extern CacheInfo rig_cache(Channel *channel, uint32_t table);
 
+/* The same, once it has any layers that it will get. */
+extern CacheInfo rig_settled_cache(Channel *channel, uint32_t table);
+
 #endif

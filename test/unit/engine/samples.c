@@ -44,6 +44,28 @@ fill_low_rank(float *row, uint32_t dims, uint64_t *state)
 }
 
 static void
+fill_sloping(float *row, uint32_t dims, float share)
+{
+	for (uint32_t i = 0; i < dims; i++)
+	{
+		float place = (float) i / (share * (float) dims), left = fmaxf(1 - place, 0);
+
+		row[i] *=
+			sqrtf(left * (1.3f - 0.3f * left) * (1 + 1.35f / (1 + 80 * place * place)) / share);
+	}
+	/* Butterflies, so that no axis is a coordinate. */
+	for (uint32_t stride = 1; stride < dims; stride *= 2)
+		for (uint32_t first = 0; first + stride < dims; first += 2 * stride)
+			for (uint32_t i = first; i < MIN(first + stride, dims - stride); i++)
+			{
+				float a = row[i] * (float) M_SQRT1_2, b = row[i + stride] * (float) M_SQRT1_2;
+
+				row[i] = a + b;
+				row[i + stride] = a - b;
+			}
+}
+
+static void
 fill_vector(float *row, Kind kind, uint32_t dims, size_t number)
 {
 	uint64_t state = state_for(number), original = state_for(number % ORIGINALS);
@@ -53,7 +75,7 @@ fill_vector(float *row, Kind kind, uint32_t dims, size_t number)
 
 	for (uint32_t i = 0; i < dims; i++)
 		row[i] = normal(&state) * unit;
-	for (uint32_t i = 0; i < dims && kind > KIND_LOW_RANK; i++)
+	for (uint32_t i = 0; i < dims && kind > KIND_LOW_RANK && kind < KIND_SLOPING; i++)
 	{
 		if (kind == KIND_OFFSET)
 			row[i] = 10000 + row[i] / unit;
@@ -70,6 +92,8 @@ fill_vector(float *row, Kind kind, uint32_t dims, size_t number)
 	}
 	if (kind == KIND_LOW_RANK)
 		fill_low_rank(row, dims, &state);
+	else if (kind >= KIND_SLOPING)
+		fill_sloping(row, dims, kind == KIND_SLOPING ? 0.9f : 0.36f);
 }
 
 void

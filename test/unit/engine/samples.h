@@ -17,6 +17,8 @@ typedef enum Kind
 	KIND_SPIKES,     /* one dimension dwarfs the others */
 	KIND_LATTICE,    /* small integers, so that distances tie */
 	KIND_SIGNS,      /* nearly all +1 or all -1, so that sums of codes are as large as can be */
+	KIND_SLOPING,    /* the variance falls as a real model's does, over nine tenths of the axes */
+	KIND_STEEP,      /* the same over a third of them */
 	KIND_COUNT,
 } Kind;
 
