@@ -148,32 +148,33 @@ thin_by_layers(const ScanBlock *block, uint32_t probe, Survivors *survivors, con
 	const ProbeSet *set = block->search->probes;
 	uint32_t summed = known ? block->depth : 0;
 	uint16_t *rows = survivors->rows;
+	size_t count = survivors->count;
 	BlockDots sums, dots;
 
-	for (size_t i = 0; i < survivors->count; i++)
+	for (size_t i = 0; i < count; i++)
 		sums[i] = known ? known[rows[i]] : 0;
-	for (uint32_t layer = block->depth; layer < set->layers && survivors->count > 0;
-	     summed = ++layer)
+	for (uint32_t layer = block->depth; layer < set->layers && count > 0; summed = ++layer)
 	{
 		ProbeTerms terms = *layer_terms(block, probe, layer);
 		float threshold = collector_threshold(&block->search->collectors[probe]);
 		size_t kept = 0;
 
-		for (size_t i = 0; i < survivors->count; i++)
+		for (size_t i = 0; i < count; i++)
 			__builtin_prefetch(block_plane(block, PLANE_LAYER_SCALE + layer, rows[i]));
 		survivor_dots(layer_task(block, summed, layer + 1, probe, dots), survivors);
-		for (size_t i = 0; i < survivors->count; i++)
+		for (size_t i = 0; i < count; i++)
 		{
 			RowTerms row = stored_row_terms(set->metric, block->span, PLANE_LAYER_SCALE + layer,
 			                                block->first + rows[i]);
 			int32_t sum = sums[i] + dots[i];
+			float key =
+				pruning_key(set->metric == METRIC_COSINE, &terms, &row, (float) (sum + terms.bias));
 
 			rows[kept] = rows[i];
 			sums[kept] = sum;
-			kept += pruning_key(set->metric == METRIC_COSINE, &terms, &row,
-			                    (float) (sum + terms.bias)) <= threshold;
+			kept += key <= threshold ? 1 : 0;
 		}
-		left[layer] = survivors->count = kept;
+		left[layer] = survivors->count = count = kept;
 	}
 }
 
@@ -315,7 +316,7 @@ finish_deferred(const DeferredBlock *list)
 	{
 		rows[survivors.count] = row->row;
 		dots[row->row] = row->dot;
-		survivors.count += row->key <= threshold;
+		survivors.count += row->key <= threshold ? 1 : 0;
 	}
 	if (survivors.count > 0)
 		follow_up(&list->block, 0, &survivors, dots);
