@@ -24,6 +24,9 @@ static set_rel_pathlist_hook_type next_relation_hook;
 static set_join_pathlist_hook_type next_join_hook;
 static create_upper_paths_hook_type next_upper_hook;
 
+/* Whether the statement that is being planned is a search function's own. */
+static bool is_planning_search;
+
 static bool
 is_wanted(const Scanned *scanned, const DistanceKey *key)
 {
@@ -230,7 +233,7 @@ offer_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEn
 
 	if (next_relation_hook)
 		next_relation_hook(root, rel, relid, entry);
-	if (!enable_indexscan || !describe_scanned(&scanned, root, rel))
+	if (!enable_indexscan || !describe_scanned(&scanned, root, rel, is_planning_search))
 		return;
 
 	bool is_offered = offer_ordered(&scanned);
@@ -281,13 +284,33 @@ offer_join_paths(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptI
  * A barrier keeps conditions that could leak from seeing the rows that a view hides. Without such
  * conditions, a search function's own query may be merged with the view, and so order its table.
  */
+static void
+lift_barrier(const Query *search)
+{
+	if (!contain_leaked_vars(search->jointree->quals))
+		linitial_node(RangeTblEntry, search->rtable)->security_barrier = false;
+}
+
 static PlannedStmt *
 plan_query(Query *query, const char *text, int options, ParamListInfo parameters)
 {
-	if (is_search_statement(query) && !contain_leaked_vars(query->jointree->quals))
-		linitial_node(RangeTblEntry, query->rtable)->security_barrier = false;
-	return (next_planner_hook ? next_planner_hook : standard_planner)(query, text, options,
-	                                                                  parameters);
+	bool was_planning_search = is_planning_search;
+	PlannedStmt *plan;
+
+	PG_TRY();
+	{
+		is_planning_search = options & CURSOR_OPT_FACE_SEARCH;
+		if (is_planning_search)
+			lift_barrier(query);
+		plan = (next_planner_hook ? next_planner_hook : standard_planner)(query, text, options,
+		                                                                  parameters);
+	}
+	PG_FINALLY();
+	{
+		is_planning_search = was_planning_search;
+	}
+	PG_END_TRY();
+	return plan;
 }
 
 void

@@ -15,8 +15,8 @@
 #include "compat.h"
 #include "mirror/mirror.h"
 #include "plan/key.h"
+#include "heap/row_id.h"
 #include "plan/scanned.h"
-#include "target/query.h"
 
 static AppendRelInfo *
 link_to_parent(const PlannerInfo *root, Index relid)
@@ -31,14 +31,6 @@ named_table(const PlannerInfo *root, Index relid)
 	for (AppendRelInfo *link; (link = link_to_parent(root, relid)) && link->parent_reloid;)
 		relid = link->parent_relid;
 	return relid;
-}
-
-static bool
-is_search_query(const PlannerInfo *root)
-{
-	while (root->parent_root)
-		root = root->parent_root;
-	return is_search_statement(root->parse);
 }
 
 static void
@@ -108,7 +100,7 @@ is_pruned_later(const RelOptInfo *rel)
 }
 
 bool
-describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel)
+describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel, bool needs_no_index)
 {
 	RangeTblEntry *entry = planner_rt_fetch(rel->relid, root);
 	ListCell *cell;
@@ -121,8 +113,7 @@ describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel)
 
 	List *leaves = leaves_of(root, rel);
 
-	*scanned =
-		(Scanned){root, rel, entry, .is_cacheable = true, .needs_no_index = is_search_query(root)};
+	*scanned = (Scanned){root, rel, entry, .is_cacheable = true, .needs_no_index = needs_no_index};
 	foreach(cell, leaves)
 		add_indexed_columns(scanned, lfirst(cell));
 	if ((!scanned->indexed && !scanned->needs_no_index) || list_length(leaves) > MAX_HEAPS ||

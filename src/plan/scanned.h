@@ -19,7 +19,8 @@ typedef struct Scanned
 } Scanned;
 
 /* Returns false if a face scan cannot read the relation, or nothing has asked for one. */
-extern bool describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel);
+extern bool describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel,
+                             bool needs_no_index);
 
 /* Whether every condition of the query may hide rows from the user, as a view's owner's does. */
 extern bool is_read_for_another_role(const Scanned *scanned, AttrNumber attnum);

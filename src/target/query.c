@@ -29,8 +29,7 @@
 /* Enough that a fetch's own costs vanish, and few enough that wide rows fit in memory. */
 #define ROWS_PER_FETCH 64
 
-#define ALIAS "*facevec search*"
-#define QUOTED_ALIAS "\"" ALIAS "\""
+#define ALIAS "searched"
 
 /* Planning takes as long as a search, so a session keeps its last few statements' plans. */
 typedef struct KeptPlan
@@ -74,8 +73,7 @@ typedef struct QueryCursor
 static const char *
 quoted_column(const ScanSpec *spec, AttrNumber attnum)
 {
-	return psprintf(QUOTED_ALIAS ".%s",
-	                quote_identifier(NameStr(spec_attribute(spec, attnum)->attname)));
+	return psprintf(ALIAS ".%s", quote_identifier(NameStr(spec_attribute(spec, attnum)->attname)));
 }
 
 static const char *
@@ -193,9 +191,9 @@ write_statement(const ScanSpec *spec, const Ordering *ordering)
 	for (int i = 0; i < spec->output_count; i++)
 		appendStringInfo(text, ", %s", quoted_column(spec, spec->outputs[i]));
 	if (spec->whole_row)
-		appendStringInfo(text, ", CAST(" QUOTED_ALIAS ".* AS %s)",
+		appendStringInfo(text, ", CAST(" ALIAS ".* AS %s)",
 		                 format_type_be_qualified(relation->rd_rel->reltype));
-	appendStringInfo(text, " FROM %s.%s " QUOTED_ALIAS " WHERE true",
+	appendStringInfo(text, " FROM %s.%s " ALIAS " WHERE true",
 	                 quoted_schema(RelationGetNamespace(relation)),
 	                 quote_identifier(RelationGetRelationName(relation)));
 	for (int i = 0; filter && i < filter->count; i++)
@@ -277,13 +275,6 @@ close_query(RowCursor *cursor)
 	pfree(query);
 }
 
-bool
-is_search_statement(const Query *query)
-{
-	return query->rtable &&
-	       strcmp(linitial_node(RangeTblEntry, query->rtable)->eref->aliasname, ALIAS) == 0;
-}
-
 static bool
 is_plan_of(const KeptPlan *kept, const Statement *statement)
 {
@@ -302,7 +293,8 @@ plan_statement(const Statement *statement, KeptPlan *kept)
 		return kept->plan;
 
 	/* A probe's value changes no plan, but a filter's or a threshold's may. */
-	int options = CURSOR_OPT_PARALLEL_OK | (statement->count == 1 ? CURSOR_OPT_GENERIC_PLAN : 0);
+	int options = CURSOR_OPT_FACE_SEARCH | CURSOR_OPT_PARALLEL_OK |
+	              (statement->count == 1 ? CURSOR_OPT_GENERIC_PLAN : 0);
 	SPIPlanPtr plan =
 		SPI_prepare_cursor(statement->text.data, statement->count, statement->types, options);
 
@@ -358,9 +350,9 @@ open_query(ScanSpec *spec, const Ordering *ordering)
 
 	PushActiveSnapshot(spec->snapshot);
 	if (!ordering || ordering->limit == WANT_ALL)
-		query->portal =
-			SPI_cursor_open_with_args(NULL, statement.text.data, statement.count, statement.types,
-		                              statement.parameters, NULL, true, CURSOR_OPT_NO_SCROLL);
+		query->portal = SPI_cursor_open_with_args(NULL, statement.text.data, statement.count,
+		                                          statement.types, statement.parameters, NULL, true,
+		                                          CURSOR_OPT_FACE_SEARCH | CURSOR_OPT_NO_SCROLL);
 	else
 	{
 		run_to_end(&statement);

@@ -126,3 +126,25 @@ def test_a_role_that_sees_all_rows_sees_the_counts(tenants):
     tenants.execute("SET seq_page_cost = 100")
     plan = plan_of(tenants, "(ANALYZE) " + QUERIES[0].format(t="t", p=NEAR))
     assert FACE_SCAN in plan and "Rounds: 1" in plan and "Candidates: " in plan
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "JOIN (VALUES (1)) one ON leak(secret)",
+        "GROUP BY secret HAVING leak(secret)",
+        "WHERE leak(secret)",
+    ],
+)
+def test_no_query_passes_for_a_search_function_at_a_barrier(db, rest):
+    db.execute("""
+        CREATE TABLE secrets AS SELECT n, 'secret ' || n AS secret FROM generate_series(1, 3) n;
+        CREATE VIEW first WITH (security_barrier) AS SELECT secret FROM secrets WHERE n * n + 0 = 1;
+        GRANT SELECT ON first TO pg_monitor;
+        CREATE FUNCTION leak(text) RETURNS boolean LANGUAGE plpgsql STABLE COST 0.0001
+            AS $$ BEGIN RAISE NOTICE '%', $1; RETURN true; END $$;
+        SET ROLE pg_monitor; SELECT '[1]'::facevec""")
+    leaked = []
+    db.add_notice_handler(lambda notice: leaked.append(notice.message_primary))
+    db.execute(f'SELECT secret FROM first AS "*facevec search*" {rest}')
+    assert leaked == ["secret 1"]
