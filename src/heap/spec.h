@@ -40,7 +40,7 @@ struct Predicate
 /* Its pointers are valid until the next row is asked for. */
 typedef struct Row
 {
-	int heap;
+	int heap;          /* for an ordered query's row, its probe's number */
 	RowId root;        /* for a query's row, its number in the result */
 	const void *value; /* NULL where the column is NULL */
 	double distance;   /* instead of the value, in a query that is ordered */
@@ -58,9 +58,10 @@ struct RowCursor
 typedef struct Ordering
 {
 	Metric metric;
-	const void *probe;
+	const void *probes;
+	int probe_count;     /* several need a limit, and their rows come in turn */
 	double max_distance; /* inclusive */
-	uint64 limit;        /* or WANT_ALL */
+	uint64 limit;        /* for each probe; or WANT_ALL */
 } Ordering;
 
 typedef struct ScanSpec ScanSpec;

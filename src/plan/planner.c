@@ -287,6 +287,9 @@ offer_join_paths(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptI
 static void
 lift_barrier(const Query *search)
 {
+	/* That of a batch is joined to its list of probes. */
+	if (linitial_node(RangeTblEntry, search->rtable)->rtekind == RTE_FUNCTION)
+		search = lsecond_node(RangeTblEntry, search->rtable)->subquery;
 	if (!contain_leaked_vars(search->jointree->quals))
 		linitial_node(RangeTblEntry, search->rtable)->security_barrier = false;
 }

@@ -15,6 +15,7 @@
 #include "heap/rows.h"
 #include "search/iterator.h"
 #include "search/odd_rows.h"
+#include "search/query_batch.h"
 #include "search/route.h"
 #include "search/stream.h"
 
@@ -303,7 +304,10 @@ search_finish(Search *search)
 	SearchReport report = search->report;
 
 	for (int i = 0; i < search->stream_count; i++)
+	{
 		route_finish_probe(&search->streams[i].route);
+		query_batch_forget(&search->streams[i].route);
+	}
 	MemoryContextDelete(search->context);
 	return report;
 }

@@ -11,7 +11,7 @@
 
 #include "heap/outputs.h"
 #include "heap/rows.h"
-#include "search/source.h"
+#include "search/query_batch.h"
 
 /* Up to this many rows are asked for with a LIMIT, which spares the server a full sort. */
 #define ROUND_ROWS 1024
@@ -66,7 +66,7 @@ static Answers *
 propose(Route *route, Question question)
 {
 	ScanSpec *spec = route->spec;
-	Ordering ordering = {question.metric, question.probes, question.max_distance, WANT_ALL};
+	Ordering ordering = {question.metric, question.probes, 1, question.max_distance, WANT_ALL};
 	QueryRows *query = route->position;
 	bool has_more;
 
@@ -85,7 +85,7 @@ propose(Route *route, Question question)
 	}
 	if (ordering.limit != WANT_ALL)
 	{
-		RowCursor *limited = spec->open_query(spec, &ordering);
+		RowCursor *limited = query_batch_open_next(route, ordering, question.count);
 
 		has_more = read_round(route, query, limited, ordering.limit, SIZE_MAX);
 		rows_close(limited);

@@ -13,7 +13,7 @@ static const char *const path_names[] = {
 	[PATH_LOCAL] = "local", [PATH_SQL] = "sql", [PATH_CPU] = "cpu", [PATH_GPU] = "gpu"};
 
 static Oid searcher; /* the role that made the last search */
-static uint64 published;
+static uint64 published, published_on_engine;
 static SearchReport last;
 static instr_time last_duration;
 
@@ -44,6 +44,7 @@ report_publish(const SearchReport *report)
 
 	searcher = GetUserId();
 	published++;
+	published_on_engine += path > PATH_SQL;
 	last = *report;
 	last.path = path;
 	INSTR_TIME_SET_CURRENT(last_duration);
@@ -51,6 +52,12 @@ report_publish(const SearchReport *report)
 	if (!is_counted)
 		statistics_count_search(last.relation, last.attnum, path,
 		                        INSTR_TIME_GET_MILLISEC(last_duration));
+}
+
+uint64
+searches_on_engine(void)
+{
+	return published_on_engine;
 }
 
 SQL_FUNCTION(facevec_last_search)

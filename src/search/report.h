@@ -33,4 +33,7 @@ report_path(SearchReport *report, SearchPath path)
 	report->path = Max(report->path, path);
 }
 
+/* How many of this session's searches have ended there. */
+extern uint64 searches_on_engine(void);
+
 #endif

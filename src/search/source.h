@@ -69,6 +69,7 @@ struct Route
 
 	const Source *source; /* of the last answer */
 	void *position;       /* of a source that has `finish` */
+	struct QueryBatch *query_batch;
 
 	bool is_cacheable;
 	bool engine_failed;

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "search/query_batch.h"
 #include "search/route.h"
 #include "search/stream.h"
 
@@ -86,6 +87,7 @@ stream_reset(CandidateStream *stream, uint64 rows_needed, bool takes_any)
 	bool discards = !spec->open_query && spec->predicate && spec->predicate->selectivity < 1;
 
 	drop(&stream->shared);
+	query_batch_forget(&stream->route);
 	stream->shared_size = first_round_size(rows_needed, discards, takes_any);
 	if (discards)
 		stream->shared_size =

@@ -22,6 +22,7 @@
 
 #include "catalog.h"
 #include "compat.h"
+#include "heap/outputs.h"
 #include "target/filter.h"
 #include "target/query.h"
 #include "type/facevec.h"
@@ -54,7 +55,7 @@ typedef struct QueryCursor
 {
 	RowCursor cursor;
 	ScanSpec *spec;
-	bool is_ordered;
+	int probe_count; /* 0 unless it is ordered */
 	double max_distance;
 	Portal portal; /* NULL if the query has been run to its end */
 
@@ -90,6 +91,16 @@ add_parameter(Statement *statement, Oid type, Datum value)
 	return ++statement->count;
 }
 
+static int
+add_array(Statement *statement, Oid element_type, Datum *values, int count)
+{
+	TypeCacheEntry *type = lookup_type_cache(element_type, 0);
+	ArrayType *array =
+		construct_array(values, count, element_type, type->typlen, type->typbyval, type->typalign);
+
+	return add_parameter(statement, get_array_type(element_type), PointerGetDatum(array));
+}
+
 static char *
 equality_operator(Oid type)
 {
@@ -112,7 +123,6 @@ append_condition(Statement *statement, const Condition *condition)
 {
 	const char *column = quoted_column(statement->spec, condition->attnum);
 	const char *equals = equality_operator(condition->type);
-	Oid array_type = get_array_type(condition->type);
 	StringInfo text = &statement->text;
 
 	/* Without the cast, anyone's operator for a domain in the same schema would be preferred. */
@@ -124,15 +134,10 @@ append_condition(Statement *statement, const Condition *condition)
 	appendStringInfoString(text, " AND (false");
 	if (condition->allows_null)
 		appendStringInfo(text, " OR %s IS NOT DISTINCT FROM NULL", column);
-	if (condition->count > 1 && OidIsValid(array_type))
-	{
-		TypeCacheEntry *type = lookup_type_cache(condition->type, 0);
-		ArrayType *array = construct_array(condition->values, condition->count, condition->type,
-		                                   type->typlen, type->typbyval, type->typalign);
-
-		appendStringInfo(text, " OR %s %s ANY ($%d)", column, equals,
-		                 add_parameter(statement, array_type, PointerGetDatum(array)));
-	}
+	if (condition->count > 1 && OidIsValid(get_array_type(condition->type)))
+		appendStringInfo(
+			text, " OR %s %s ANY ($%d)", column, equals,
+			add_array(statement, condition->type, condition->values, condition->count));
 	else
 		for (int i = 0; i < condition->count; i++)
 			appendStringInfo(text, " OR %s %s $%d", column, equals,
@@ -140,31 +145,63 @@ append_condition(Statement *statement, const Condition *condition)
 	appendStringInfoChar(text, ')');
 }
 
+static Oid
+probe_type(const ScanSpec *spec)
+{
+	return extension_type(spec->shape.element == ELEMENT_HASH ? "facehash" : "facevec");
+}
+
+static Datum
+probe_datum(const ScanSpec *spec, const Ordering *ordering, int number)
+{
+	const char *probe = (const char *) ordering->probes + number * value_bytes(spec->shape);
+
+	if (spec->shape.element == ELEMENT_HASH)
+		return UInt64GetDatum(*(const uint64 *) probe);
+
+	Facevec *vector = facevec_new(spec->shape.dims);
+
+	memcpy(vector->values, probe, value_bytes(spec->shape));
+	return PointerGetDatum(vector);
+}
+
 static char *
 distance_expression(Statement *statement, const Ordering *ordering)
 {
 	const ScanSpec *spec = statement->spec;
-	bool is_hash = spec->shape.element == ELEMENT_HASH;
-	Oid type = extension_type(is_hash ? "facehash" : "facevec");
+	Oid type = probe_type(spec);
 	const char *schema = quoted_schema(extension_schema());
 	char *value = psprintf("%s%s::%s", quoted_column(spec, spec->attnum),
 	                       spec->storage->cast_through, format_type_be_qualified(type));
-	Facevec *vector = is_hash ? NULL : facevec_new(spec->shape.dims);
-
-	if (vector)
-		memcpy(vector->values, ordering->probe, value_bytes(spec->shape));
-
-	int probe = add_parameter(statement, type,
-	                          vector ? PointerGetDatum(vector)
-	                                 : UInt64GetDatum(*(const uint64 *) ordering->probe));
+	const char *probe =
+		ordering->probe_count > 1
+			? "probes.probe"
+			: psprintf("$%d", add_parameter(statement, type, probe_datum(spec, ordering, 0)));
 
 	if (ordering->metric == METRIC_SCORE)
-		return psprintf("%s.face_score(%s, $%d)", schema, value, probe);
-	return psprintf("(%s OPERATOR(%s.%s) $%d)", value, schema,
+		return psprintf("%s.face_score(%s, %s)", schema, value, probe);
+	return psprintf("(%s OPERATOR(%s.%s) %s)", value, schema,
 	                ordering->metric == METRIC_COSINE ? "<=>"
 	                : ordering->metric == METRIC_IP   ? "<#>"
 	                                                  : "<->",
 	                probe);
+}
+
+/* Joins the statement to the list of probes, and adds a column for their numbers from 1. */
+static void
+repeat_for_each_probe(Statement *statement, const Ordering *ordering)
+{
+	Datum *probes = palloc(ordering->probe_count * sizeof(Datum));
+	const char *for_one = statement->text.data;
+
+	for (int i = 0; i < ordering->probe_count; i++)
+		probes[i] = probe_datum(statement->spec, ordering, i);
+	initStringInfo(&statement->text);
+	appendStringInfo(
+		&statement->text,
+		"SELECT near.*, probes.number FROM pg_catalog.unnest($%d) WITH ORDINALITY"
+		" probes (probe, number), LATERAL (%s) near ORDER BY probes.number, 1",
+		add_array(statement, probe_type(statement->spec), probes, ordering->probe_count), for_one);
 }
 
 /* The first column is the value or, with an ordering, the distance. The outputs follow. */
@@ -208,6 +245,8 @@ write_statement(const ScanSpec *spec, const Ordering *ordering)
 		appendStringInfoString(text, " ORDER BY 1");
 	if (ordering && ordering->limit != WANT_ALL)
 		appendStringInfo(text, " LIMIT " UINT64_FORMAT, ordering->limit);
+	if (ordering && ordering->probe_count > 1)
+		repeat_for_each_probe(&statement, ordering);
 	return statement;
 }
 
@@ -228,12 +267,10 @@ keep_result(QueryCursor *query)
 	MemoryContextSwitchTo(spi);
 }
 
-static const Row *
-next_row(RowCursor *cursor)
+/* NULL at the end. */
+static HeapTuple
+next_tuple(QueryCursor *query)
 {
-	QueryCursor *query = (QueryCursor *) cursor;
-	bool null;
-
 	CHECK_FOR_INTERRUPTS();
 	if (query->next == query->count && query->portal)
 	{
@@ -242,24 +279,38 @@ next_row(RowCursor *cursor)
 		keep_result(query);
 		SPI_finish();
 	}
-	if (query->next == query->count)
-		return NULL;
+	return query->next < query->count ? query->tuples[query->next++] : NULL;
+}
 
-	HeapTuple tuple = query->tuples[query->next++];
-	Datum first = heap_getattr(tuple, 1, query->columns, &null);
+static const Row *
+next_row(RowCursor *cursor)
+{
+	QueryCursor *query = (QueryCursor *) cursor;
+	int output_count = outputs_count(query->spec);
+	bool null;
 
-	for (int i = 0; i < query->columns->natts - 1; i++)
-		query->outputs[i].value =
-			heap_getattr(tuple, i + 2, query->columns, &query->outputs[i].isnull);
-	query->row = (Row){.root = query->rows_read++, .outputs = query->outputs};
-	if (query->is_ordered)
+	for (HeapTuple tuple; (tuple = next_tuple(query));)
 	{
-		query->row.distance = null ? NAN : DatumGetFloat8(first);
-		return query->row.distance <= query->max_distance ? &query->row : NULL;
+		Datum first = heap_getattr(tuple, 1, query->columns, &null);
+
+		query->row = (Row){.root = query->rows_read++, .outputs = query->outputs};
+		if (query->probe_count > 0)
+			query->row.distance = null ? NAN : DatumGetFloat8(first);
+		else if (!null)
+			query->row.value = spec_read_value(query->spec, first, &query->scratch);
+		for (int i = 0; i < output_count; i++)
+			query->outputs[i].value =
+				heap_getattr(tuple, i + 2, query->columns, &query->outputs[i].isnull);
+		if (query->probe_count > 1)
+			query->row.heap =
+				(int) DatumGetInt64(heap_getattr(tuple, output_count + 2, query->columns, &null)) -
+				1;
+		if (query->row.distance <= query->max_distance)
+			return &query->row;
+		if (query->probe_count == 1)
+			break;
 	}
-	if (!null)
-		query->row.value = spec_read_value(query->spec, first, &query->scratch);
-	return &query->row;
+	return NULL;
 }
 
 static void
@@ -332,7 +383,7 @@ run_to_end(const Statement *statement)
 	PG_END_TRY();
 }
 
-/* A query with a LIMIT is run to its end, since a cursor would keep it from parallel workers. */
+/* A query for one LIMIT is run to its end, since a cursor would keep it from parallel workers. */
 RowCursor *
 open_query(ScanSpec *spec, const Ordering *ordering)
 {
@@ -340,7 +391,7 @@ open_query(ScanSpec *spec, const Ordering *ordering)
 
 	*query = (QueryCursor){.cursor = {next_row, close_query},
 	                       .spec = spec,
-	                       .is_ordered = ordering != NULL,
+	                       .probe_count = ordering ? ordering->probe_count : 0,
 	                       .max_distance = ordering ? ordering->max_distance : INFINITY};
 	query->fetched =
 		AllocSetContextCreate(CurrentMemoryContext, "facevec query", ALLOCSET_DEFAULT_SIZES);
@@ -349,7 +400,7 @@ open_query(ScanSpec *spec, const Ordering *ordering)
 	Statement statement = write_statement(spec, ordering);
 
 	PushActiveSnapshot(spec->snapshot);
-	if (!ordering || ordering->limit == WANT_ALL)
+	if (!ordering || ordering->limit == WANT_ALL || ordering->probe_count > 1)
 		query->portal = SPI_cursor_open_with_args(NULL, statement.text.data, statement.count,
 		                                          statement.types, statement.parameters, NULL, true,
 		                                          CURSOR_OPT_FACE_SEARCH | CURSOR_OPT_NO_SCROLL);

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from harness.binary import copy_data
+from harness.binary import array_value, copy_data
 
 from bench.lib import Bench, Statement, scenario, topk_query
 from bench.lib.lines import (
@@ -146,6 +146,24 @@ def policies(bench: Bench) -> None:
 
 def sorted_pairs(result: Any) -> list[tuple[int, int]]:
     return sorted(zip(column(result, "probe", ">i8"), column(result, "id", ">i8"), strict=True))
+
+
+@scenario
+def policy_batches(bench: Bench) -> None:
+    """face_topk_batch under a policy, against the owner's with a filter for the same tenant."""
+    table, _ = visitor_lines(bench)
+    facevec = bench.value("SELECT 'facevec'::regtype::oid")
+    query = f"SELECT probe::bigint, id FROM face_topk_batch('{table.name}', $1::facevec[], {K}"
+    filtered = Statement(bench.db, f"""{query}, filter => '{{"tenant": 0}}')""")
+    own = "tenant = current_setting('app.tenant')::int"
+    with policy(bench, table, own), connect(bench, "ROLE app", "app.tenant = 0") as db:
+        search = Statement(db, f"{query})")
+        for size in 16, 1024:
+            probes = array_value(facevec, table.binary(table.visitors(size)))
+            assert sorted_pairs(search(probes)) == sorted_pairs(filtered(probes))
+            assert_on_engine(bench, db, "a batch under a policy")
+            ours, base = by_turns([search, filtered], [probes])
+            bench.report.slowdown(f"{size:,} probes under a policy", ours, "filter", base, None)
 
 
 @scenario

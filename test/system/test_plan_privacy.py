@@ -23,7 +23,7 @@ QUERIES = [
     " LATERAL (SELECT id FROM {t} t ORDER BY t.e <-> p.e LIMIT 2) n",
     "SELECT id FROM face_topk('{t}', {p}, 3)",
     "SELECT id FROM face_topk('{t}', {p}, NULL, max_distance => 5)",
-    "SELECT id FROM face_topk_batch('{t}', ARRAY[{p}::facevec, {p}], 3, per => 'tenant')",
+    "SELECT id FROM face_topk_batch('{t}', ARRAY[{p}::facevec, {p}, {p}], 3, per => 'tenant')",
 ]
 # The server's own scan of an ordinary view may test a threshold first, and so count hidden rows.
 THRESHOLDS = [
