@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 /* Raised whenever a message changes. */
-#define LINK_VERSION 4
+#define LINK_VERSION 5
 
 /*
  * A scrub clears this much of the buffer, as faulting pages in again would cost more, and frees the

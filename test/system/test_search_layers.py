@@ -45,6 +45,9 @@ def test_conditions_and_writes(db, draw):
         check(db, "cpu", "t", probe, 10, metric)
     check_within(db, vectors[7], 0.62)
 
+    # The second search loads the cache again, for its column, while the axes are being fitted.
+    db.execute("SELECT facevec_evict('t')")
+    topk(db, "t", vectors[0], 1)
     check(db, "cpu", "t", vectors[0], 1, where="band = 1", filter={"band": 1})
     assert prewarmed_axes(db) == 256
     for bands in 1, 30, 80:

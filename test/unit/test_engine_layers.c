@@ -289,6 +289,12 @@ axes_follow_the_rows(void)
 	check_rows(&table, METRIC_COSINE, 0, 3, 10, INFINITY);
 	for (double end = seconds_now() + 60; settled_axes(&table) > 0; usleep(10000))
 		CHECK(seconds_now() < end);
+
+	/* The engine then stops in the middle of a fit. */
+	replace_rows(&table, KIND_SLOPING, 0, table.rows);
+	free(load_table("drift", 4, KIND_SLOPING, 192, 25000).values);
+	CHECK(rig_cache(&channel, 4).awaits_layers);
+	usleep(20000);
 	free(table.values);
 }
 

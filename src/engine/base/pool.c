@@ -34,14 +34,13 @@ typedef struct Loop
 
 static struct
 {
-	Loop urgent;
-	Loop background;
+	Loop loops[URGENCY_COUNT];
 	atomic_uint loops_begun; /* what idle threads sleep on */
 	atomic_int sleepers;
 	int threads;
 } pool = {.threads = 1};
 
-static _Thread_local Loop *own_loop = &pool.urgent;
+static _Thread_local Loop *own_loop = &pool.loops[URGENCY_MAIN];
 
 double
 seconds_now(void)
@@ -66,6 +65,15 @@ run_one_piece(Loop *loop)
 	return true;
 }
 
+static bool
+run_most_urgent_piece(void)
+{
+	for (Urgency urgency = 0; urgency < URGENCY_COUNT; urgency++)
+		if (run_one_piece(&pool.loops[urgency]))
+			return true;
+	return false;
+}
+
 static void *
 work(void *unused)
 {
@@ -75,7 +83,7 @@ work(void *unused)
 		/* Read first: a loop that begins after the look for work then cuts the sleep short. */
 		unsigned begun = atomic_load(&pool.loops_begun);
 
-		if (run_one_piece(&pool.urgent) || run_one_piece(&pool.background))
+		if (run_most_urgent_piece())
 			last_work = seconds_now();
 		else if (seconds_now() - last_work < SPIN_SECONDS)
 			sched_yield();
@@ -117,9 +125,9 @@ pool_threads(void)
 }
 
 void
-pool_enter_background(void)
+pool_set_urgency(Urgency urgency)
 {
-	own_loop = &pool.background;
+	own_loop = &pool.loops[urgency];
 }
 
 void

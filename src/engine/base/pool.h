@@ -1,4 +1,4 @@
-/* The process's compute threads. The main thread and the background thread hand out work. */
+/* The process's compute threads. The main thread and the background threads hand out work. */
 #ifndef FACEVEC_ENGINE_BASE_POOL_H
 #define FACEVEC_ENGINE_BASE_POOL_H
 
@@ -15,8 +15,17 @@ extern int pool_threads(void);
 /* Runs `task` over `count` items, `grain` at a time, and returns when all are done. */
 extern void parallel_for(size_t count, size_t grain, Task task, void *context);
 
-/* From now on the calling thread's loops get only the time that the main thread's leave. */
-extern void pool_enter_background(void);
+/* A thread's loops get only the time that more urgent ones leave. Each has one thread. */
+typedef enum Urgency
+{
+	URGENCY_MAIN,
+	URGENCY_BACKGROUND,
+	URGENCY_SPARE_TIME,
+	URGENCY_COUNT,
+} Urgency;
+
+/* For the calling thread, from now on. */
+extern void pool_set_urgency(Urgency urgency);
 
 /* The thread lasts as long as the process. */
 extern bool thread_start(void *(*run)(void *) );

@@ -138,6 +138,8 @@ cache_add_successor(Cache *cache, const TagId tags[MAX_TAGS])
 	if (best->centre)
 		successor->codebook = codebook_copy(best);
 	successor->layering.axes = layer_axes_copy(&cache->layering.axes);
+	if (best == &cache->codebook && !cache->layering.fitting)
+		successor->layering.fitted_rows = cache->layering.fitted_rows;
 	successor->family = cache->family;
 	successor->predecessor = cache;
 	cache_recount(successor);
@@ -147,8 +149,8 @@ cache_add_successor(Cache *cache, const TagId tags[MAX_TAGS])
 static void
 destroy(Cache *cache)
 {
-	if (cache->review.running)
-		*cache->review.running = NULL;
+	background_cancel(cache->review.running);
+	background_cancel(cache->layering.fitting);
 	device_charge(cpu_device(), cache->host_bytes, 0);
 	rowmap_free(&cache->map);
 	store_free(&cache->store);
@@ -169,6 +171,7 @@ cache_succeed(Cache *successor)
 	successor->predecessor = NULL;
 	successor->next_rebuild = old->next_rebuild;
 	successor->rebuilds = old->rebuilds;
+	successor->layering.changes = old->layering.changes;
 	successor->table_owner = old->table_owner;
 	successor->sole_user = old->sole_user;
 	successor->last_used = old->last_used;
@@ -222,6 +225,23 @@ cache_bytes_on(const Cache *cache, const Device *device)
 	for (Tier tier = 0; tier < TIER_COUNT; tier++)
 		bytes += store_bytes(&cache->store, device, tier);
 	return bytes;
+}
+
+uint8_t *
+cache_sample(Cache *cache, size_t count)
+{
+	size_t record_bytes = cache->store.layout.record_bytes;
+	uint8_t *records = allocate_zeroed(count, record_bytes);
+	uint32_t slots[count];
+
+	assert(count > 0 && count <= cache->map.slots_used);
+	for (size_t pick = 0; pick < count; pick++)
+		slots[pick] = pick * cache->map.slots_used / count;
+	if (store_transfer(&cache->store, &(Transfer){TO_HOST, slots, count, records}) ==
+	    STATUS_SUCCESS)
+		return records;
+	free_zeroed(records, count * record_bytes);
+	return NULL;
 }
 
 uint32_t

@@ -2,6 +2,7 @@
 #ifndef FACEVEC_ENGINE_CACHE_CACHE_H
 #define FACEVEC_ENGINE_CACHE_CACHE_H
 
+#include "engine/base/background.h"
 #include "engine/cache/progress.h"
 #include "engine/cache/rowmap.h"
 #include "engine/cache/store.h"
@@ -28,18 +29,22 @@ typedef struct Rights
 /* How well the codebook suits the rows. fit.c keeps this. */
 typedef struct Review
 {
-	struct Cache **running; /* a background fit's pointer to the cache, cleared if that is freed */
-	size_t rows;            /* the cache's size when the codebook was last compared with it */
-	size_t changes;         /* rows added or removed since */
-	Codebook better;        /* has a centre only if a rebuild with it would pay */
+	Errand *running; /* cancelled if the cache is freed */
+	size_t rows;     /* the cache's size when the codebook was last compared with it */
+	size_t changes;  /* rows added or removed since */
+	Codebook better; /* has a centre only if a rebuild with it would pay */
 } Review;
 
-/* layering.c keeps this. All but the axes count only while the store has layers. */
+/* layer_fit.c keeps the first part of this, and layering.c the second. */
 typedef struct Layering
 {
 	LayerAxes axes;
-	bool was_refused; /* the system had no memory for layers on these axes */
-	bool is_complete; /* every row has its layers or blank ones */
+	Errand *fitting;    /* cancelled if the cache is freed */
+	size_t fitted_rows; /* the cache's size at the last fit; 0 before the first */
+	size_t changes;     /* rows added or removed since */
+
+	double next_try;  /* after the system had no memory for them */
+	bool is_complete; /* if the store has layers: every row has its own or blank ones */
 	bool is_sweeping;
 	uint32_t next_slot;
 	size_t blank_rows; /* stored since the last sweep began */
@@ -119,6 +124,9 @@ extern void cache_recount(Cache *cache);
 
 /* What the cache holds on the device, spare planes included. */
 extern size_t cache_bytes_on(const Cache *cache, const Device *device);
+
+/* The records of `count` evenly spread slots, in new memory; NULL if a device fails. */
+extern uint8_t *cache_sample(Cache *cache, size_t count);
 
 /* How many a search may read. */
 extern uint32_t cache_layers(const Cache *cache);

@@ -178,7 +178,7 @@ device_release_later(Device *device, void *memory, size_t bytes)
 	}
 
 	Release *release = allocate_zeroed(1, sizeof(Release));
-	*release = (Release){{run_release, finish_release}, memory, bytes};
+	*release = (Release){{.run = run_release, .finish = finish_release}, memory, bytes};
 	background_add(&release->errand);
 	device_charge(device, bytes, 0);
 }

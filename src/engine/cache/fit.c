@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "engine/base/background.h"
-#include "engine/cache/layering.h"
 #include "engine/codec/codec.h"
 #include "engine/codec/vector.h"
 
@@ -12,7 +11,7 @@
 typedef struct Fit
 {
 	Errand errand;
-	Cache *cache; /* NULL once it is freed */
+	Cache *cache; /* has been freed if the errand is cancelled */
 	uint32_t dims;
 	size_t expected_rows;
 	bool on_gpu;
@@ -23,40 +22,14 @@ typedef struct Fit
 	CodeLayout layout;
 	Codebook incumbent; /* the cache's own or a relative's; has no centre if there is none */
 	Codebook fitted;    /* the result; has no centre if the incumbent is good enough */
-
-	bool fits_layers;
-	bool has_new_layer_axes;
-	LayerAxes layer_axes; /* the cache's own, and then the result */
 } Fit;
 
 static void
 decode_records(Fit *fit)
 {
-	float centred[2 * fit->layout.half];
-
-	for (size_t r = 0; r < fit->capacity; r++)
-	{
-		const uint8_t *record = fit->records + r * fit->layout.record_bytes;
-
-		if (decode_record(&fit->layout, record, centred).centred_norm == 0)
-			continue;
-		for (size_t i = 0; i < fit->dims; i++)
-			fit->directions[fit->count * fit->dims + i] = centred[i] + fit->incumbent.centre[i];
-		fit->count++;
-	}
-	explicit_bzero(centred, sizeof centred);
-}
-
-static void
-fit_layers(Fit *fit)
-{
-	CentredRows sample = centred_rows(fit->directions, fit->count, fit->fitted.centre, fit->dims);
-	LayerAxes fitted = layer_axes_fit(sample);
-
-	fit->has_new_layer_axes = layer_axes_are_outdated(&fit->layer_axes, &fitted, sample);
-	layer_axes_free(&fit->layer_axes);
-	fit->layer_axes = fitted;
-	centred_rows_free(&sample);
+	fit->count = decode_directions(&fit->layout, fit->records, fit->capacity, fit->directions);
+	for (size_t r = 0; r < fit->count; r++)
+		vector_add_scaled(fit->directions + r * fit->dims, 1, fit->incumbent.centre, fit->dims);
 }
 
 static void
@@ -68,8 +41,6 @@ run_fit(Errand *errand)
 		decode_records(fit);
 	fit->fitted =
 		codebook_fit(fit->directions, fit->count, fit->dims, fit->expected_rows, fit->on_gpu);
-	if (fit->fits_layers)
-		fit_layers(fit);
 	if (fit->incumbent.centre &&
 	    !codebook_is_outdated(&fit->incumbent, &fit->fitted, fit->directions, fit->count))
 		codebook_free(&fit->fitted);
@@ -82,7 +53,6 @@ free_fit(Fit *fit)
 	free_zeroed(fit->records, fit->capacity * fit->layout.record_bytes);
 	codebook_free(&fit->incumbent);
 	codebook_free(&fit->fitted);
-	layer_axes_free(&fit->layer_axes);
 	free(fit);
 }
 
@@ -99,15 +69,13 @@ static void
 finish_fit(Errand *errand)
 {
 	Fit *fit = (Fit *) errand;
-	Cache *cache = fit->cache;
+	Cache *cache = errand->is_cancelled ? NULL : fit->cache;
 
 	if (cache && fit->records)
 	{
 		codebook_free(&cache->review.better);
 		if (fit->fitted.centre)
 			cache->review.better = codebook_copy(&fit->fitted);
-		if (fit->has_new_layer_axes)
-			layering_set_axes(cache, &fit->layer_axes);
 		cache_recount(cache);
 	}
 	else if (cache)
@@ -121,16 +89,16 @@ finish_fit(Errand *errand)
 }
 
 static Fit *
-new_fit(Cache *cache, size_t capacity)
+new_fit(Cache *cache, size_t rows)
 {
 	Fit *fit = allocate_zeroed(1, sizeof(Fit));
 
-	fit->errand = (Errand){run_fit, finish_fit};
+	fit->errand = (Errand){.run = run_fit, .finish = finish_fit};
 	fit->cache = cache;
 	fit->dims = cache->key.shape.dims;
 	fit->expected_rows = MAX(cache->expected_rows, cache->map.row_count);
 	fit->on_gpu = devices_for(cache->key.placement).gpus > 0;
-	fit->capacity = capacity;
+	fit->capacity = MIN(rows, MOST_ROWS_TO_FIT);
 	fit->directions = allocate_zeroed(fit->capacity * fit->dims, sizeof(float));
 	return fit;
 }
@@ -141,7 +109,7 @@ start_fit(Fit *fit, size_t rows)
 	Review *review = &fit->cache->review;
 
 	assert(!review->running);
-	review->running = &fit->cache;
+	review->running = &fit->errand;
 	review->rows = rows;
 	review->changes = 0;
 	background_add(&fit->errand);
@@ -194,7 +162,7 @@ fit_first_rows(Cache *cache, const void *values, const uint16_t *offsets, size_t
 		cache->codebook = codebook_copy(shared);
 	else if (needed)
 	{
-		Fit *fit = new_fit(cache, MIN(rows, MOST_ROWS_TO_FIT));
+		Fit *fit = new_fit(cache, rows);
 
 		if (shared)
 			fit->incumbent = codebook_copy(shared);
@@ -215,24 +183,17 @@ void
 fit_review(Cache *cache)
 {
 	size_t slots_used = cache->map.slots_used;
-	uint32_t slots[MAX(MOST_ROWS_TO_FIT, MOST_ROWS_FOR_LAYER_AXES)];
 
 	if (!cache->codebook.centre || cache->review.running || slots_used == 0 ||
 	    cache->review.changes < MAX(cache->review.rows / 2, FEWEST_ROWS_TO_FIT))
 		return;
 
-	size_t for_layers = layering_sample_rows(cache);
-	Fit *fit = new_fit(cache, MIN(slots_used, MAX(for_layers, MOST_ROWS_TO_FIT)));
+	Fit *fit = new_fit(cache, slots_used);
 
-	fit->fits_layers = for_layers > 0;
-	fit->layer_axes = layer_axes_copy(&cache->layering.axes);
 	fit->layout = cache->store.layout;
-	fit->records = allocate_zeroed(fit->capacity, fit->layout.record_bytes);
+	fit->records = cache_sample(cache, fit->capacity);
 	fit->incumbent = codebook_copy(&cache->codebook);
-	for (size_t pick = 0; pick < fit->capacity; pick++)
-		slots[pick] = pick * slots_used / fit->capacity;
-	if (store_transfer(&cache->store, &(Transfer){TO_HOST, slots, fit->capacity, fit->records}) ==
-	    STATUS_SUCCESS)
+	if (fit->records)
 		start_fit(fit, cache->map.row_count);
 	else
 		free_fit(fit);

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "engine/base/pool.h"
+#include "engine/cache/layer_fit.h"
 #include "engine/cache/placement.h"
 #include "engine/codec/codec.h"
 #include "engine/codec/layers.h"
@@ -10,6 +11,8 @@
 /* Every search follows up every blank row, which costs it a few per cent at one row in this many.
  */
 #define ROWS_PER_BLANK 1024
+
+#define RETRY_SECONDS 60.0
 
 #define PANELS_PER_THREAD 2
 #define MOST_SLOTS_PER_STEP 65536
@@ -22,24 +25,6 @@ may_have_layers(const Cache *cache)
 {
 	return cache->codebook.centre && cache->codebook.axis_count == 0 &&
 	       !cache_is_temporary(cache) && devices_for(cache->key.placement).gpus == 0;
-}
-
-size_t
-layering_sample_rows(const Cache *cache)
-{
-	return may_have_layers(cache) ? rows_for_layer_axes(cache->key.shape.dims, cache->map.row_count)
-	                              : 0;
-}
-
-void
-layering_set_axes(Cache *cache, const LayerAxes *axes)
-{
-	if (cache->store.layout.layer_count > 0)
-		store_drop_tier(&cache->store, TIER_SKETCH);
-	layer_axes_free(&cache->layering.axes);
-	cache->layering = (Layering){.axes = layer_axes_copy(axes)};
-	cache_recount(cache);
-	layering_wake();
 }
 
 static CodeLayout
@@ -67,15 +52,21 @@ is_due(const Cache *cache)
 	if (layering->axes.layers == 0 || cache->store.capacity == 0 || !may_have_layers(cache))
 		return false;
 	if (cache->store.layout.layer_count == 0)
-		return !layering->was_refused && has_room_for_layers(cache);
+		return seconds_now() >= layering->next_try && has_room_for_layers(cache);
 	return layering->is_sweeping || layering->blank_rows > cache->map.row_count / ROWS_PER_BLANK;
+}
+
+static bool
+needs_fit(const Cache *cache)
+{
+	return layer_fit_is_due(cache) && may_have_layers(cache);
 }
 
 bool
 awaits_layers(const Cache *cache)
 {
 	return cache_layers(cache) == 0 &&
-	       (is_due(cache) || (cache->review.running && layering_sample_rows(cache) > 0));
+	       (is_due(cache) || needs_fit(cache) || cache->layering.fitting);
 }
 
 void
@@ -156,9 +147,11 @@ advance(Cache *cache)
 	if (cache->store.layout.layer_count == 0)
 	{
 		layering->is_complete = layering->is_sweeping = false;
-		layering->was_refused = !store_add_tier(&cache->store, layered_layout(cache), TIER_SKETCH);
-		if (layering->was_refused)
+		if (!store_add_tier(&cache->store, layered_layout(cache), TIER_SKETCH))
+		{
+			layering->next_try = seconds_now() + RETRY_SECONDS;
 			return;
+		}
 	}
 	if (!layering->is_sweeping)
 		layering->next_slot = layering->blank_rows = 0;
@@ -172,10 +165,17 @@ layering_step(void)
 {
 	CacheList all = all_caches();
 
-	while (next_cache < all.count && !is_due(all.items[next_cache]))
-		next_cache++;
-	if (next_cache >= all.count)
-		return false;
-	advance(all.items[next_cache]);
-	return true;
+	for (; next_cache < all.count; next_cache++)
+	{
+		Cache *cache = all.items[next_cache];
+
+		if (needs_fit(cache))
+			layer_fit_start(cache, layering_wake);
+		if (is_due(cache))
+		{
+			advance(cache);
+			return true;
+		}
+	}
+	return false;
 }

@@ -7,12 +7,6 @@
 
 #include "engine/cache/cache.h"
 
-/* How many of its rows to fit axes to; 0 if it is not of a kind or size that has layers. */
-extern size_t layering_sample_rows(const Cache *cache);
-
-/* Takes a copy of the axes, and gives up any layers on the old ones. */
-extern void layering_set_axes(Cache *cache, const LayerAxes *axes);
-
 /* Whether it has no layers to search yet, but soon may. */
 extern bool awaits_layers(const Cache *cache);
 

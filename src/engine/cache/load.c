@@ -49,6 +49,13 @@ load_prepare(Cache *cache, const Put *put)
 	return STATUS_SUCCESS;
 }
 
+static void
+count_changes(Cache *cache, size_t rows)
+{
+	cache->review.changes += rows;
+	cache->layering.changes += rows;
+}
+
 static Status
 store_rows(Cache *cache, const Put *put)
 {
@@ -70,7 +77,7 @@ store_rows(Cache *cache, const Put *put)
 	for (row = 0; row < put->rows; row++)
 		if (unbounded[row])
 			rowmap_mark_unbounded(&cache->map, slots[row]);
-	cache->review.changes += put->rows;
+	count_changes(cache, put->rows);
 	cache->layering.blank_rows += put->rows;
 	return status;
 }
@@ -84,7 +91,7 @@ erase_unused(Cache *cache, SlotList *freed)
 	for (size_t i = 0; i < freed->count; i++)
 		if (!rowmap_holds(&cache->map, freed->items[i]))
 			freed->items[count++] = freed->items[i];
-	cache->review.changes += count;
+	count_changes(cache, count);
 	return store_transfer(&cache->store, &(Transfer){TO_DEVICE, freed->items, count, NULL});
 }
 

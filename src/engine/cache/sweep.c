@@ -82,11 +82,11 @@ end_sweep(Cache *cache)
 		cache->review.rows = cache->map.row_count;
 		cache->review.changes = 0;
 		cache_succeed(cache);
-		layering_wake();
 	}
 	/* Whoever loaded it, it grows with its table, and so at the cost of that table's owner. */
 	cache->rights = (Rights){.role = cache->table_owner, .idle_since = INFINITY};
 	fit_review(cache);
+	layering_wake();
 }
 
 void

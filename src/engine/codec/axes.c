@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/service/memory.h"
+#include "engine/base/background.h"
 #include "engine/base/pool.h"
 #include "engine/codec/vector.h"
 
@@ -137,7 +138,7 @@ fit_axes(CentredRows training, size_t count, int rounds)
 		       dims * sizeof(float));
 	orthonormalise(axes, count, dims);
 
-	for (int round = 0; round < rounds; round++)
+	for (int round = 0; round < rounds && !background_is_cancelled(); round++)
 	{
 		Iteration iteration = {training, axes, allocate_zeroed(count * dims, sizeof(float))};
 		parallel_for(count, PIECE_AXES, multiply_by_covariance, &iteration);

@@ -239,3 +239,16 @@ decode_record(const CodeLayout *layout, const uint8_t *record, float *centred)
 		centred[i] *= scale;
 	return row;
 }
+
+size_t
+decode_directions(const CodeLayout *layout, const uint8_t *records, size_t count, float *centred)
+{
+	float padded[2 * layout->half];
+	size_t decoded = 0, dims = layout->shape.dims;
+
+	for (size_t r = 0; r < count; r++)
+		if (decode_record(layout, records + r * layout->record_bytes, padded).centred_norm > 0)
+			memcpy(centred + decoded++ * dims, padded, dims * sizeof(float));
+	explicit_bzero(padded, sizeof padded);
+	return decoded;
+}

@@ -60,4 +60,8 @@ typedef struct DecodedRow
 /* centred[2 * half] */
 extern DecodedRow decode_record(const CodeLayout *layout, const uint8_t *record, float *centred);
 
+/* Fills centred[][dims] from those of the records that have a direction, and returns how many. */
+extern size_t decode_directions(const CodeLayout *layout, const uint8_t *records, size_t count,
+                                float *centred);
+
 #endif

@@ -159,4 +159,7 @@ prepare_layers(ProbeSet *set, uint32_t index, const LayerAxes *axes)
 			sqrt(LAYER_BALANCE * squares.codes + tail_beyond(squares, length, error)),
 			-LAYER_ZERO * sum);
 	}
+	explicit_bzero(coordinates, sizeof coordinates);
+	explicit_bzero(weighted, sizeof weighted);
+	explicit_bzero(codes, sizeof codes);
 }
