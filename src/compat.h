@@ -73,6 +73,12 @@ check_select_privileges(Relation relation, Bitmapset *columns)
 #endif
 }
 
+#if PG_VERSION_NUM >= 160000
+#define function_aclcheck(...) object_aclcheck(ProcedureRelationId, __VA_ARGS__)
+#else
+#define function_aclcheck pg_proc_aclcheck
+#endif
+
 #if PG_VERSION_NUM >= 180000
 #define open_range_table_relation(estate, index) ExecGetRangeTableRelation(estate, index, false)
 #else

@@ -12,6 +12,7 @@
 #include "tcop/tcopprot.h"
 
 #include "privacy.h"
+#include "settings.h"
 
 #define WITHHELD "<withheld>"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
@@ -142,7 +143,7 @@ without_values(const char *text)
 			appendStringInfoString(&kept, WITHHELD);
 		else
 		{
-			length = Max(strspn(text, NUMBER_CHARACTERS), 1);
+			length = Max(Max(strspn(text, NUMBER_CHARACTERS), strspn(text, "[{")), 1);
 			appendBinaryStringInfo(&kept, text, (int) length);
 		}
 		text += length;
@@ -156,7 +157,7 @@ filter_log(ErrorData *entry)
 {
 	static bool filtering = false;
 
-	if (filtering || !handles_faces())
+	if (filtering || !filter_log_setting || !handles_faces())
 	{
 		filtering = false;
 		if (next_hook)

@@ -14,6 +14,7 @@ int gpu_memory_limit_mb = -1;
 int cpu_memory_limit_mb = -1;
 int cpu_threads_setting = 0;
 char *prewarm_tables_setting;
+bool filter_log_setting = true;
 
 static const struct config_enum_entry device_names[] = {
 	{"auto", DEVICE_AUTO, false}, {"gpu", DEVICE_GPU, false}, {"cpu", DEVICE_CPU, false},
@@ -62,5 +63,8 @@ define_settings(void)
 		"A list of database.schema.table[.column]. Needs facevec in shared_preload_libraries.",
 		&prewarm_tables_setting, "", PGC_SIGHUP, GUC_LIST_INPUT | GUC_SUPERUSER_ONLY, NULL, NULL,
 		NULL);
+	DefineCustomBoolVariable("facevec.filter_log", "Keeps faces out of the server's log.",
+	                         "Turn it off where an audit trail must hold every statement whole.",
+	                         &filter_log_setting, true, PGC_SUSET, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("facevec");
 }

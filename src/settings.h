@@ -21,6 +21,7 @@ extern int cpu_memory_limit_mb; /* -1: a share of the host's memory */
 extern int cpu_threads_setting; /* 0: one for each core */
 
 extern char *prewarm_tables_setting;
+extern bool filter_log_setting;
 
 /* Where facevec.device wants work done; `off` counts as `auto`. */
 extern Placement device_placement(void);

@@ -28,8 +28,9 @@ CREATE CAST (bit AS facehash) WITH FUNCTION facehash_from_bit(bit) AS ASSIGNMENT
 CREATE CAST (facehash AS bit) WITH FUNCTION facehash_to_bit(facehash) AS ASSIGNMENT;
 
 -- float8, because an index can order by nothing else.
+-- Not LEAKPROOF: tested ahead of a policy, it would let EXPLAIN count the hidden hashes near a probe.
 CREATE FUNCTION facehash_distance(facehash, facehash) RETURNS float8
-    AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT LEAKPROOF PARALLEL SAFE;
+    AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
 CREATE OPERATOR <-> (
     LEFTARG = facehash, RIGHTARG = facehash, FUNCTION = facehash_distance, COMMUTATOR = <->
 );

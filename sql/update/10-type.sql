@@ -1,4 +1,5 @@
 COMMENT ON FUNCTION face_similarity(facevec, facevec) IS 'cosine; -1 with a zero vector';
+ALTER FUNCTION facehash_distance(facehash, facehash) NOT LEAKPROOF;
 
 -- 1.0 gave two array types its own analyzer in this way. Statistics targets take its place.
 UPDATE pg_catalog.pg_type SET typanalyze = 'pg_catalog.array_typanalyze'::pg_catalog.regproc

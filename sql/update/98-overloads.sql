@@ -24,6 +24,8 @@ CALL facevec_update.grant_overloads(
     'face_norm(facevec)', 'face_normalize(facevec)', 'facevec_cosine_distance(facevec, facevec)',
     'facevec_l2_distance(facevec, facevec)', 'facevec_negative_inner_product(facevec, facevec)',
     'facehash_distance(facehash, facehash)', 'facevec_update.facevec_link_pgvector()');
+CALL facevec_update.copy_grants('face_enroll(anyelement, float8, text, text, jsonb)'::regprocedure,
+    'face_enroll_json(anyelement, jsonb, float8, text, text, jsonb)'::regprocedure);
 
 DROP ROUTINE facevec_update.grant_overloads, facevec_update.facevec_link_pgvector;
 DROP TABLE facevec_update.functions_of_1_0;

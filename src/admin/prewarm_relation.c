@@ -2,6 +2,7 @@
 
 #include "miscadmin.h"
 #include "utils/rel.h"
+#include "utils/rls.h"
 #include "utils/snapmgr.h"
 
 #include "admin/prewarm_relation.h"
@@ -51,6 +52,17 @@ prewarm_relation(Oid relation, const char *column)
 		        errdetail("Only permanent tables and materialized views have a cache."),
 		        errhint("It can be searched all the same."));
 
+	bool hides_rows = check_enable_rls(relation, InvalidOid, true) == RLS_ENABLED;
+
+	if (hides_rows && !spec->dims_declared)
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("cannot prewarm \"%s\" under row-level security",
+		           RelationGetRelationName(spec->relation)),
+			errdetail(
+				"Column \"%s\" declares no dimensions, so they would be read from rows that may be hidden.",
+				spec_column_name(spec)),
+			errhint("Prewarm as the table's owner."));
 	spec->open_query = NULL;
 	if (rows_find_dims(spec))
 		for (int i = 0; i < spec->heap_count; i++)
@@ -65,7 +77,7 @@ prewarm_relation(Oid relation, const char *column)
 				pause_for(WAIT_FOR_LOAD, POLL_MS);
 		}
 	target_close(target);
-	return pages;
+	return hides_rows ? 0 : pages;
 }
 
 SQL_FUNCTION(facevec_prewarm)

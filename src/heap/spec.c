@@ -13,7 +13,10 @@
 void
 spec_init(ScanSpec *spec, Relation relation, AttrNumber attnum)
 {
-	*spec = (ScanSpec){.relation = relation, .attnum = attnum, .context = CurrentMemoryContext};
+	*spec = (ScanSpec){.relation = relation,
+	                   .attnum = attnum,
+	                   .role = GetUserId(),
+	                   .context = CurrentMemoryContext};
 
 	Form_pg_attribute column = spec_attribute(spec, attnum);
 	int32 typmod = column->atttypmod;

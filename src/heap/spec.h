@@ -74,6 +74,7 @@ struct ScanSpec
 	bool dims_declared;
 	bool skips_values; /* rows come without them, so a bad one is no error */
 
+	Oid role; /* that set it up; a cursor may be read by another */
 	Snapshot snapshot;
 	Predicate *predicate; /* NULL for none */
 	bool hides_rows;      /* the user may learn nothing of the rows that the predicate rejects */

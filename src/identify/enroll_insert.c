@@ -102,7 +102,7 @@ whole_row(Relation table)
 
 /* Returns the first column of the first row, if there is one. */
 static List *
-run_for_row(const char *statement, int count, Oid *types, Datum *parameters)
+run_for_row(Relation table, const char *statement, int count, Oid *types, Datum *parameters)
 {
 	Pointer row = NULL;
 	bool null;
@@ -115,8 +115,15 @@ run_for_row(const char *statement, int count, Oid *types, Datum *parameters)
 		elog(ERROR, "enrolment failed: %s", SPI_result_code_string(status));
 	if (SPI_tuptable && SPI_tuptable->numvals > 0 &&
 	    (status == SPI_OK_INSERT_RETURNING || status == SPI_OK_SELECT))
+	{
+		/* The statement names the table, and a schema can be renamed under any lock. */
+		if (SPI_gettypeid(SPI_tuptable->tupdesc, 1) != table->rd_rel->reltype)
+			ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			        errmsg("relation \"%s\" was renamed during the enrolment",
+			               RelationGetRelationName(table)));
 		row = DatumGetPointer(SPI_datumTransfer(
 			SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &null), false, -1));
+	}
 	SPI_finish();
 	return row ? list_make1(row) : NIL;
 }
@@ -144,7 +151,8 @@ insert_plainly(const NewRow *new_row)
 		appendStringInfo(&names, "%s%s", names.len ? ", " : "", name);
 		appendStringInfo(&values, "%s($1).%s", values.len ? ", " : "", name);
 	}
-	return run_for_row(psprintf("INSERT INTO %s AS t %s %s", table_name(table),
+	return run_for_row(table,
+	                   psprintf("INSERT INTO %s AS t %s %s", table_name(table),
 	                            names.len ? psprintf("(%s) VALUES (%s)", names.data, values.data)
 	                                      : "DEFAULT VALUES",
 	                            table->rd_rules ? "" : psprintf("RETURNING %s", whole_row(table))),
@@ -236,7 +244,7 @@ read_inserts(Relation table, Relation heap, int64 most, int *hidden)
 		ReleaseBuffer(buffer);
 
 		List *row = run_for_row(
-			query, 2, (Oid[]){OIDOID, TIDOID},
+			table, query, 2, (Oid[]){OIDOID, TIDOID},
 			(Datum[]){ObjectIdGetDatum(RelationGetRelid(heap)), PointerGetDatum(place)});
 
 		*hidden += row == NIL;

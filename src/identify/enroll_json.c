@@ -2,16 +2,20 @@
 
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/supportnodes.h"
+#include "optimizer/planmain.h"
 #include "parser/parse_coerce.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "compat.h"
 #include "identify/enroll_json.h"
 #include "privacy.h"
 #include "target/gallery_lock.h"
@@ -86,6 +90,17 @@ has_json_column(Oid row_type)
 	return found;
 }
 
+/* The executor checks only the function that the plan is left with. */
+static bool
+may_execute(PlannerInfo *root, Oid function)
+{
+	if (!root)
+		return false;
+	root->glob->dependsOnRole = true;
+	record_plan_function_dependency(root, function);
+	return function_aclcheck(function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK;
+}
+
 /* face_enroll(jsonb_populate_record(base, fields), ...) becomes face_enroll_json(base, fields,
  * ...). */
 SQL_FUNCTION(face_enroll_support)
@@ -102,6 +117,9 @@ SQL_FUNCTION(face_enroll_support)
 	if (!IsA(row, FuncExpr) || !OidIsValid(get_typ_typrelid(row->funcresulttype)) ||
 	    (row->funcid != F_JSONB_POPULATE_RECORD &&
 	     (row->funcid != F_JSON_POPULATE_RECORD || has_json_column(row->funcresulttype))))
+		PG_RETURN_POINTER(NULL);
+
+	if (!may_execute(((SupportRequestSimplify *) request)->root, call->funcid))
 		PG_RETURN_POINTER(NULL);
 
 	FuncExpr *rewritten = copyObject(unconstify(FuncExpr *, call));

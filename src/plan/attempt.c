@@ -19,6 +19,7 @@ typedef struct AttemptNode
 	PlanState *ordinary; /* set up only if it is needed */
 	PlanState *chosen;   /* gives the rows after those held; NULL until the attempt is decided */
 	bool is_exhausted;
+	bool was_rescanned;
 	Tuplestorestate *held;
 	TupleTableSlot *slot;
 	uint64 failures;
@@ -34,7 +35,8 @@ static PlanState *
 add_child(AttemptNode *own)
 {
 	Plan *plan = list_nth(plan_of(own)->custom_plans, list_length(own->node.custom_ps));
-	PlanState *child = ExecInitNode(plan, own->node.ss.ps.state, own->executor_flags);
+	PlanState *child =
+		init_late_child(plan, own->node.ss.ps.state, own->executor_flags, own->was_rescanned);
 
 	own->node.custom_ps = lappend(own->node.custom_ps, child);
 	return child;
@@ -47,12 +49,14 @@ begin(CustomScanState *node, EState *estate, int flags)
 
 	unpack_options(&own->attempt.options, sizeof(AttemptOptions),
 	               linitial(plan_of(own)->custom_private));
-	own->executor_flags = flags;
+	own->executor_flags = CHILD_FLAGS(flags);
 	own->limit = ExecInitExpr(linitial(plan_of(own)->custom_exprs), &node->ss.ps);
 	own->offset = ExecInitExpr(lsecond(plan_of(own)->custom_exprs), &node->ss.ps);
 	own->held = tuplestore_begin_heap(false, false, work_mem);
 	own->slot =
 		ExecInitExtraTupleSlot(estate, ExecGetResultType(add_child(own)), &TTSOpsMinimalTuple);
+	if (may_be_in_cursor() && !(flags & EXEC_FLAG_EXPLAIN_ONLY))
+		own->ordinary = add_child(own);
 	estate->es_param_exec_vals[own->attempt.options.param].value = PointerGetDatum(&own->attempt);
 }
 
@@ -83,7 +87,9 @@ decide(AttemptNode *own)
 	TupleTableSlot *row;
 
 	choose(own, linitial(own->node.custom_ps), limit);
-	own->attempt.is_open = true;
+	/* When a locked row is tested again, each scan gives its row once, so only one child may run.
+	 */
+	own->attempt.is_open = !own->node.ss.ps.state->es_epq_active;
 	own->attempt.has_failed = false;
 	for (; needed > 0 && (row = read_chosen(own)) && !own->attempt.has_failed; needed--)
 		tuplestore_puttupleslot(own->held, row);
@@ -119,6 +125,7 @@ rescan(CustomScanState *node)
 	ListCell *cell;
 
 	own->chosen = NULL;
+	own->was_rescanned = true;
 	ExecClearTuple(own->slot);
 	tuplestore_clear(own->held);
 	foreach(cell, node->custom_ps)

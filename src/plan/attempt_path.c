@@ -6,6 +6,7 @@
 #include "optimizer/paramassign.h"
 
 #include "plan/attempt.h"
+#include "plan/conditions.h"
 #include "plan/face_path.h"
 #include "plan/path_tree.h"
 
@@ -35,7 +36,7 @@ ordering_scans(Path *path)
  * not merged into the query, and EXPLAIN cannot name an aggregate or a window through this node.
  */
 static bool
-can_be_planned_twice(const PlannerInfo *root)
+can_be_planned_twice(PlannerInfo *root)
 {
 	const Query *query = root->parse;
 
@@ -47,7 +48,9 @@ can_be_planned_twice(const PlannerInfo *root)
 			return false;
 	}
 	return !query->hasAggs && !query->hasWindowFuncs && !query->groupingSets &&
-	       !contain_volatile_functions((Node *) query);
+	       !contain_volatile_functions((Node *) query) &&
+	       subplans_are_stable((Node *) query->targetList, root) &&
+	       subplans_are_stable((Node *) query->jointree, root);
 }
 
 static Path *

@@ -40,10 +40,9 @@ demand_prepare(FaceScan *scan)
 {
 	PlanState *node = &scan->node.ss.ps;
 	CustomScan *plan = (CustomScan *) node->plan;
-	/* The plan may have been made outside a SECURITY DEFINER call. */
-	bool all_hide = runs_for_another_role();
 	ListCell *condition, *use;
 
+	scan->all_hide = runs_for_another_role();
 	scan->probe = ExecInitExpr(scan->key->probe, node);
 	scan->limit = ExecInitExpr(list_nth(plan->custom_exprs, SCAN_LIMIT), node);
 	scan->offset = ExecInitExpr(list_nth(plan->custom_exprs, SCAN_OFFSET), node);
@@ -59,7 +58,8 @@ demand_prepare(FaceScan *scan)
 				? NULL
 				: compile_test(lfirst(condition), plan->scan.scanrelid,
 		                       RelationGetDescr(scan->spec.relation), &scan->predicate.condition);
-		bool hides = lfirst_int(use) == USE_TO_HIDE || (all_hide && !key);
+		bool hides = lfirst_int(use) == USE_TO_HIDE ||
+		             (scan->all_hide && !(key && keys_share_distance(key, scan->key)));
 
 		if (key && keys_are_alike(key, scan->key))
 			add_threshold(scan, key, limit);
@@ -188,8 +188,7 @@ demand_evaluate(FaceScan *scan)
 		return WAY_ENDED;
 	if (!has_usable_probe(scan, &null))
 		return null && !scan->options.is_ordered ? WAY_ENDED : WAY_ORDINARY;
-	if (!key_evaluate_terms(scan->key, node) ||
-	    (scan->options.is_ordered && scan->options.is_joined && runs_for_another_role()))
+	if (!key_evaluate_terms(scan->key, node) || (scan->all_hide && scan->options.join_may_discard))
 		return WAY_ORDINARY;
 
 	scan->predicate.excludes_hidden = scan->tests_hidden_rows && condition_fits(tags);

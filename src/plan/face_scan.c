@@ -66,6 +66,19 @@ use_heap_slots(FaceScan *scan)
 }
 
 static void
+open_tables(FaceScan *scan)
+{
+	const CustomScan *plan = (const CustomScan *) scan->node.ss.ps.plan;
+	ListCell *cell;
+
+	foreach(cell, list_nth(plan->custom_private, SCAN_HEAPS))
+		scan->tables =
+			lappend(scan->tables, lfirst_oid(cell) == RelationGetRelid(scan->spec.relation)
+		                              ? scan->spec.relation
+		                              : table_open(lfirst_oid(cell), AccessShareLock));
+}
+
+static void
 begin(CustomScanState *node, EState *estate, int flags)
 {
 	FaceScan *scan = (FaceScan *) node;
@@ -77,11 +90,12 @@ begin(CustomScanState *node, EState *estate, int flags)
 		estate->es_jit_flags = PGJIT_NONE;
 	unpack_options(&scan->options, sizeof scan->options,
 	               list_nth(plan->custom_private, SCAN_OPTIONS));
-	scan->executor_flags = flags & ~(EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK);
+	scan->executor_flags = CHILD_FLAGS(flags);
 	scan->key = match_key(list_nth(plan->custom_exprs, SCAN_KEY), plan->scan.scanrelid);
 	if (!scan->key)
 		elog(ERROR, "a face scan has no distance to go by");
 	spec_init(&scan->spec, node->ss.ss_currentRelation, scan->key->attnum);
+	open_tables(scan);
 	use_heap_slots(scan);
 	scan->key_value = ExecInitExpr(scan->key->expr, &node->ss.ps);
 	scan->conditions = ExecInitQual(list_nth(plan->custom_exprs, SCAN_CONDITIONS), &node->ss.ps);
@@ -90,25 +104,22 @@ begin(CustomScanState *node, EState *estate, int flags)
 		AllocSetContextCreate(CurrentMemoryContext, "facevec rescan", ALLOCSET_DEFAULT_SIZES);
 
 	/* Otherwise it is set up only if it is needed, but workers must agree on the plan's nodes. */
-	if (plan->scan.plan.parallel_safe &&
-	    (IsParallelWorker() || estate->es_plannedstmt->parallelModeNeeded))
+	if ((plan->scan.plan.parallel_safe &&
+	     (IsParallelWorker() || estate->es_plannedstmt->parallelModeNeeded)) ||
+	    (may_be_in_cursor() && !(flags & EXEC_FLAG_EXPLAIN_ONLY)))
 		ordinary_prepare(scan);
 }
 
 static void
 open_heaps(FaceScan *scan)
 {
-	CustomScan *plan = (CustomScan *) scan->node.ss.ps.plan;
-	ScanSpec *spec = &scan->spec;
 	ListCell *cell;
 
-	spec->snapshot = scan->node.ss.ps.state->es_snapshot;
-	foreach(cell, list_nth(plan->custom_private, SCAN_HEAPS))
+	scan->spec.snapshot = scan->node.ss.ps.state->es_snapshot;
+	foreach(cell, scan->tables)
 	{
-		spec_add_heap(spec, lfirst_oid(cell) == RelationGetRelid(spec->relation)
-		                        ? spec->relation
-		                        : table_open(lfirst_oid(cell), AccessShareLock));
-		mirror_erase(spec->heaps[spec->heap_count - 1].table);
+		spec_add_heap(&scan->spec, lfirst(cell));
+		mirror_erase(lfirst(cell));
 	}
 	nearest_prepare(scan);
 }
@@ -218,6 +229,7 @@ rescan(CustomScanState *node)
 		UpdateChangedParamSet(scan->ordinary.plan, node->ss.ps.chgParam);
 	MemoryContextReset(scan->rescan_context);
 	scan->way = WAY_UNSTARTED;
+	scan->was_rescanned = true;
 	scan->returned = 0;
 	scan->has_last_key = false;
 }
@@ -249,15 +261,16 @@ static void
 end(CustomScanState *node)
 {
 	FaceScan *scan = (FaceScan *) node;
+	ListCell *cell;
 
 	nearest_stop(scan);
 	ordinary_stop(scan);
 	count_index_scans(scan);
 	if (scan->nearest.search)
 		search_end(scan->nearest.search);
-	for (int i = 0; i < scan->spec.heap_count; i++)
-		if (scan->spec.heaps[i].table != scan->spec.relation)
-			table_close(scan->spec.heaps[i].table, NoLock);
+	foreach(cell, scan->tables)
+		if (lfirst(cell) != scan->spec.relation)
+			table_close(lfirst(cell), NoLock);
 	ExecEndNode(scan->ordinary.plan);
 }
 

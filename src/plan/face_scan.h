@@ -102,8 +102,10 @@ typedef struct FaceScan
 	ExprState *conditions;
 	List *thresholds;
 	List *tests;
+	bool all_hide;          /* it began in a SECURITY DEFINER call, wherever it was planned */
 	bool tests_hidden_rows; /* all conditions that hide rows are among the tests */
 
+	List *tables; /* open from the beginning, and the spec's heaps from the first row on */
 	ScanSpec spec;
 	Predicate predicate;
 	TupleConversionMap **maps; /* by heap, made on first use */
@@ -111,6 +113,7 @@ typedef struct FaceScan
 	TupleTableSlot *slot; /* a heap's row, as one of the relation */
 
 	MemoryContext rescan_context;
+	bool was_rescanned;
 	Way way;
 	Attempt *attempt; /* NULL unless one was open at the start */
 	Patience patience;

@@ -55,6 +55,13 @@ keys_are_alike(const DistanceKey *a, const DistanceKey *b)
 	return a->attnum == b->attnum && a->metric == b->metric && a->is_rounded == b->is_rounded;
 }
 
+/* Whether they do for certain. Only then is a threshold on one sure to be applied to the other. */
+static inline bool
+keys_share_distance(const DistanceKey *a, const DistanceKey *b)
+{
+	return keys_are_alike(a, b) && equal(a->probe, b->probe);
+}
+
 /* Whether it has a parameter of this kind, or with NULL of any. */
 extern bool contains_parameter(Node *expr, ParamKind *kind);
 

@@ -3,6 +3,7 @@
 #define FACEVEC_PLAN_NODES_H
 
 #include "executor/executor.h"
+#include "tcop/pquery.h"
 
 #include "common/search_protocol.h"
 #include "plan/scan_plan.h"
@@ -65,6 +66,31 @@ limit_with_offset(ExprState *limit, ExprState *offset, ExprContext *expressions)
 		return WANT_ALL;
 	return (uint64) Max(DatumGetInt64(count.value), 0) +
 	       (skipped.isnull ? 0 : (uint64) Max(DatumGetInt64(skipped.value), 0));
+}
+
+/* These nodes run their children again for each rescan, and only forwards. */
+#define CHILD_FLAGS(flags) ((flags) & ~(EXEC_FLAG_REWIND | EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK))
+
+/*
+ * A child that is seldom needed is otherwise set up late. But its transaction can run DDL while a
+ * cursor waits, which the server refuses only for relations that are open.
+ */
+static inline bool
+may_be_in_cursor(void)
+{
+	return ActivePortal && ActivePortal->name[0] != '\0';
+}
+
+/* It may share a subplan or a CTE with its siblings, and has missed the rescans that outdated
+ * those. */
+static inline PlanState *
+init_late_child(Plan *plan, EState *estate, int flags, bool was_rescanned)
+{
+	PlanState *child = ExecInitNode(plan, estate, flags);
+
+	if (was_rescanned)
+		child->chgParam = bms_copy(plan->extParam);
+	return child;
 }
 
 /* The server passes changed parameters on to an ordinary node's children, but not to these. */

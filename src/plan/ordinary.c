@@ -52,8 +52,8 @@ ordinary_prepare(FaceScan *scan)
 
 	if (scan->ordinary.plan)
 		return;
-	scan->ordinary.plan = ExecInitNode(linitial(((CustomScan *) node->plan)->custom_plans),
-	                                   node->state, scan->executor_flags);
+	scan->ordinary.plan = init_late_child(linitial(((CustomScan *) node->plan)->custom_plans),
+	                                      node->state, scan->executor_flags, scan->was_rescanned);
 	scan->node.custom_ps = list_make1(scan->ordinary.plan);
 	if (scan->options.is_ordered)
 		prepare_sort(scan);

@@ -8,6 +8,7 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/paramassign.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/restrictinfo.h"
 
 #include "compat.h"
 #include "plan/conditions.h"
@@ -22,13 +23,15 @@
 
 static const CustomPathMethods path_methods = {SCAN_NAME, make_scan_plan};
 
+/* Whether the condition bounds a key that stands in this relation to the scan's. */
 static bool
-is_threshold(const FacePath *face, Expr *condition)
+is_threshold(const FacePath *face, Expr *condition,
+             bool (*relation)(const DistanceKey *, const DistanceKey *))
 {
 	Expr *limit;
 	DistanceKey *key = match_threshold(condition, face->scanned.rel->relid, &limit);
 
-	return key && keys_are_alike(key, face->goal.key);
+	return key && relation(key, face->goal.key);
 }
 
 static double
@@ -53,7 +56,8 @@ condition_use(const FacePath *face, RestrictInfo *condition)
 	bool is_policy = has_policy(&face->scanned) &&
 	                 condition->security_level < face->scanned.root->qual_security_level;
 
-	if (is_policy || (face->hides_by_any_condition && !is_threshold(face, condition->clause)))
+	if (is_policy || (face->hides_by_any_condition &&
+	                  !is_threshold(face, condition->clause, keys_share_distance)))
 		return USE_TO_HIDE;
 	if (face->options.batch_param != NO_PARAM &&
 	    changes_by_outer_row(face, (Node *) condition->clause) &&
@@ -88,7 +92,7 @@ study_conditions(FacePath *face, List *conditions, TupleDesc columns)
 			face->engine_share *= selectivity_of(face, condition);
 		else if (use == USE_TO_HIDE)
 			return false;
-		else if (is_threshold(face, condition->clause))
+		else if (is_threshold(face, condition->clause, keys_are_alike))
 			face->has_threshold = true;
 		else
 			face->options.selectivity *= Min(selectivity_of(face, condition), 1 - DBL_EPSILON);
@@ -148,6 +152,19 @@ has_usable_limit(const FacePath *face)
 	       usable_limit(face, query->limitOffset) == query->limitOffset;
 }
 
+/* Not so where the other relations only give the probes, and the scan tests all join clauses. */
+static bool
+join_may_discard(const Scanned *scanned, Relids outer)
+{
+	ListCell *cell;
+
+	foreach(cell, outer ? scanned->rel->joininfo : NIL)
+		if (!join_clause_is_movable_to(lfirst(cell), scanned->rel))
+			return true;
+	return is_joined(scanned) &&
+	       !bms_is_subset(scanned->root->all_baserels, bms_union(outer, scanned->rel->relids));
+}
+
 bool
 add_face_path(const Scanned *scanned, ScanGoal goal)
 {
@@ -161,16 +178,17 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	                   {.is_ordered = goal.order != NULL,
 	                    .nulls_first = goal.order && goal.order->pk_nulls_first,
 	                    .is_joined = is_joined(scanned) && !goal.ends_at_limit,
+	                    .join_may_discard = join_may_discard(scanned, goal.outer),
 	                    .ends_at_limit = goal.ends_at_limit,
 	                    .batch_param = NO_PARAM,
 	                    .attempt_param = NO_PARAM,
 	                    .selectivity = 1},
-	                   is_read_for_another_role(scanned, goal.key->attnum),
+	                   is_read_for_another_role(scanned),
 	                   .engine_share = 1};
 	if (changes_by_outer_row(face, (Node *) goal.key->probe))
 		face->options.batch_param = assign_special_exec_param(root);
-	/* A join that discards hidden rows, nearest first, would count them. */
-	if ((face->hides_by_any_condition && goal.order && face->options.is_joined) ||
+	/* A join that discards hidden rows after the scan would count those near the probe. */
+	if ((face->hides_by_any_condition && face->options.join_may_discard) ||
 	    !study_relation(face, parameters) || (goal.ends_at_limit && !has_usable_limit(face)))
 		return false;
 

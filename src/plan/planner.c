@@ -1,7 +1,6 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/joininfo.h"
 #include "optimizer/optimizer.h"
@@ -13,6 +12,7 @@
 
 #include "compat.h"
 #include "plan/attempt.h"
+#include "plan/barrier.h"
 #include "plan/lookahead.h"
 #include "plan/path.h"
 #include "plan/planner.h"
@@ -280,20 +280,6 @@ offer_join_paths(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptI
 	add_lookahead(root, join->partial_pathlist);
 }
 
-/*
- * A barrier keeps conditions that could leak from seeing the rows that a view hides. Without such
- * conditions, a search function's own query may be merged with the view, and so order its table.
- */
-static void
-lift_barrier(const Query *search)
-{
-	/* That of a batch is joined to its list of probes. */
-	if (linitial_node(RangeTblEntry, search->rtable)->rtekind == RTE_FUNCTION)
-		search = lsecond_node(RangeTblEntry, search->rtable)->subquery;
-	if (!contain_leaked_vars(search->jointree->quals))
-		linitial_node(RangeTblEntry, search->rtable)->security_barrier = false;
-}
-
 static PlannedStmt *
 plan_query(Query *query, const char *text, int options, ParamListInfo parameters)
 {
@@ -304,7 +290,7 @@ plan_query(Query *query, const char *text, int options, ParamListInfo parameters
 	{
 		is_planning_search = options & CURSOR_OPT_FACE_SEARCH;
 		if (is_planning_search)
-			lift_barrier(query);
+			lift_barrier_if_safe(query);
 		plan = (next_planner_hook ? next_planner_hook : standard_planner)(query, text, options,
 		                                                                  parameters);
 	}

@@ -63,7 +63,7 @@ bool
 sample_favours_ordinary(FaceScan *scan)
 {
 	if (!scan->spec.dims_declared || engine_is_forced() ||
-	    (scan->options.is_joined && runs_for_another_role()))
+	    (scan->options.is_joined && scan->all_hide))
 		return false;
 	return scan->options.is_ordered ? conditions_pass_too_few(scan) : matches_abound(scan);
 }

@@ -13,9 +13,9 @@
 #include "utils/rls.h"
 
 #include "compat.h"
+#include "heap/row_id.h"
 #include "mirror/mirror.h"
 #include "plan/key.h"
-#include "heap/row_id.h"
 #include "plan/scanned.h"
 
 static AppendRelInfo *
@@ -138,22 +138,21 @@ describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *rel, bool need
 }
 
 bool
-is_read_for_another_role(const Scanned *scanned, AttrNumber attnum)
+is_read_for_another_role(const Scanned *scanned)
 {
 	PlannerInfo *root = scanned->root;
 	Index named = named_table(root, scanned->rel->relid);
 	Oid table = planner_rt_fetch(named, root)->relid;
 
+	/* Or a plan that a role made for itself would be used when it calls another's function. */
+	root->glob->dependsOnRole = true;
 	/* A function's plans are kept, so it does not matter who calls it this time. */
 	if (InLocalUserIdChange())
 		return true;
-	if (!OidIsValid(root->simple_rel_array[named]->userid))
-		return false;
-	root->glob->dependsOnRole = true;
-	return check_enable_rls(table, InvalidOid, true) == RLS_ENABLED ||
-	       (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
-	        (named != scanned->rel->relid ||
-	         pg_attribute_aclcheck(table, attnum, GetUserId(), ACL_SELECT) != ACLCHECK_OK));
+	/* Privileges on some columns will not do: a view may hide rows by the others. */
+	return OidIsValid(root->simple_rel_array[named]->userid) &&
+	       (check_enable_rls(table, InvalidOid, true) == RLS_ENABLED ||
+	        pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK);
 }
 
 bool

@@ -23,7 +23,7 @@ extern bool describe_scanned(Scanned *scanned, PlannerInfo *root, RelOptInfo *re
                              bool needs_no_index);
 
 /* Whether every condition of the query may hide rows from the user, as a view's owner's does. */
-extern bool is_read_for_another_role(const Scanned *scanned, AttrNumber attnum);
+extern bool is_read_for_another_role(const Scanned *scanned);
 
 extern bool has_policy(const Scanned *scanned);
 

@@ -12,7 +12,6 @@
 static const char *const path_names[] = {
 	[PATH_LOCAL] = "local", [PATH_SQL] = "sql", [PATH_CPU] = "cpu", [PATH_GPU] = "gpu"};
 
-static Oid searcher; /* the role that made the last search */
 static uint64 published, published_on_engine;
 static SearchReport last;
 static instr_time last_duration;
@@ -28,6 +27,7 @@ report_start(SearchReport *report, const ScanSpec *spec)
 {
 	*report = (SearchReport){.relation = RelationGetRelid(spec->relation),
 	                         .attnum = spec->attnum,
+	                         .role = spec->role,
 	                         .path = spec->open_query ? PATH_SQL : PATH_LOCAL,
 	                         .is_query = spec->open_query != NULL,
 	                         .hides_rows = spec->hides_rows,
@@ -42,7 +42,6 @@ report_publish(const SearchReport *report)
 	bool is_counted = used_engine && last.relation == report->relation;
 	SearchPath path = used_engine ? last.path : report->path;
 
-	searcher = GetUserId();
 	published++;
 	published_on_engine += path > PATH_SQL;
 	last = *report;
@@ -70,11 +69,13 @@ SQL_FUNCTION(facevec_last_search)
 		UInt64GetDatum(last.rounds),
 		Float8GetDatum(INSTR_TIME_GET_MILLISEC(last_duration)),
 	};
-	bool nulls[lengthof(values)] = {[1] = last.is_query, [3] = last.hides_rows && !last.is_query};
+	/* All rows shape the codebook, and with it the number of candidates. */
+	bool tells = last.hides_rows && !last.is_query;
+	bool nulls[lengthof(values)] = {[1] = last.is_query, [2] = tells, [3] = tells, [4] = tells};
 	TupleDesc columns;
 
 	/* A SECURITY DEFINER function searches faces that its caller may not see. */
-	if (!OidIsValid(searcher) || !has_privs_of_role(GetUserId(), searcher))
+	if (!OidIsValid(last.role) || !has_privs_of_role(GetUserId(), last.role))
 		PG_RETURN_NULL();
 	get_call_result_type(fcinfo, NULL, &columns);
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), values, nulls));

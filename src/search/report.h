@@ -11,6 +11,7 @@ typedef struct SearchReport
 {
 	Oid relation;
 	AttrNumber attnum;
+	Oid role;
 	SearchPath path;
 	uint64 rows_scanned; /* summed over probes and rounds */
 	uint64 candidates_verified;

@@ -81,7 +81,7 @@ known_relation(Node *argument, bool is_first)
 static bool
 is_gallery_entry(const RangeTblEntry *entry)
 {
-	return entry->rtekind == RTE_RELATION && entry->eref &&
+	return entry->rtekind == RTE_RELATION && entry->eref && !entry->inFromCl &&
 	       strcmp(entry->eref->aliasname, GALLERY_ALIAS) == 0;
 }
 

@@ -250,6 +250,25 @@ write_statement(const ScanSpec *spec, const Ordering *ordering)
 	return statement;
 }
 
+/* The statement names its table and columns, and a schema can be renamed under any lock. */
+static void
+check_types(const QueryCursor *query)
+{
+	const ScanSpec *spec = query->spec;
+	Oid first = query->probe_count > 0 ? FLOAT8OID : spec_attribute(spec, spec->attnum)->atttypid;
+	bool are_right = (spec->skips_values && query->probe_count == 0) ||
+	                 SPI_gettypeid(query->columns, 1) == first;
+
+	for (int i = 0; i < outputs_count(spec); i++)
+		are_right &= SPI_gettypeid(query->columns, i + 2) ==
+		             (i < spec->output_count ? output_attribute(spec, i)->atttypid
+		                                     : spec->relation->rd_rel->reltype);
+	if (!are_right)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		        errmsg("relation \"%s\" was renamed during the search",
+		               RelationGetRelationName(spec->relation)));
+}
+
 /* Keeps what the last SPI call returned past the end of the connection. */
 static void
 keep_result(QueryCursor *query)
@@ -259,6 +278,7 @@ keep_result(QueryCursor *query)
 	MemoryContext spi = MemoryContextSwitchTo(query->fetched);
 
 	query->columns = CreateTupleDescCopy(SPI_tuptable->tupdesc);
+	check_types(query);
 	query->count = SPI_tuptable->numvals;
 	query->next = 0;
 	query->tuples = palloc(query->count * sizeof(HeapTuple));

@@ -371,3 +371,14 @@ def test_errors(db, arguments, message):
     with pytest.raises(psycopg.Error, match=message):
         db.execute(f"SELECT face_enroll({arguments})")
     assert count(db) == 0
+
+
+def test_a_revoked_face_enroll_is_not_run_as_face_enroll_json(db):
+    db.execute("""CREATE TABLE g (id int, e facevec(2, l2)); GRANT ALL ON g TO PUBLIC;
+                  PREPARE enrol AS SELECT enrolled FROM face_enroll(
+                      jsonb_populate_record(NULL::g, '{"id": 1, "e": [1, 1]}'), 0.1);
+                  SET ROLE pg_monitor""")
+    assert db.execute("EXECUTE enrol").fetchall() == [(True,)]
+    db.execute("RESET ROLE; REVOKE ALL ON FUNCTION face_enroll FROM PUBLIC; SET ROLE pg_monitor")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="face_enroll"):
+        db.execute("EXECUTE enrol")

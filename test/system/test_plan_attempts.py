@@ -1,7 +1,11 @@
 """Nearest first under a join that may discard nearly every row."""
 
+import contextlib
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from plans import FACE_SCAN, check_plan, load_faces, plan_of
 from searching import last_search
@@ -116,3 +120,74 @@ def test_values_out_of_line_make_a_large_limit_worth_the_engine(db, source):
     query = f"SELECT id, embedding <=> '{[1] * 600}' FROM {source} ORDER BY 2 LIMIT 150"
     assert len(check_plan(db, query)) == 150
     assert "Ordinary Scans" not in plan_of(db, f"(ANALYZE) {query}")
+
+
+def without_index(db, query):
+    with db.transaction():
+        db.execute("SET LOCAL enable_indexscan = off")
+        return db.execute(query.encode()).fetchall()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        # The second probe's attempt fails before its join has read the CTE or the subquery.
+        """SELECT n, ARRAY(WITH c AS MATERIALIZED (SELECT x * n AS v FROM one)
+                           SELECT v FROM faces, c
+                            WHERE owner <> v AND id * 1 > CASE n WHEN 2 THEN 29000 ELSE 0 END
+                            ORDER BY embedding <=> p LIMIT 10) FROM probes""",
+        f"""SELECT n, ARRAY(SELECT album % 2 {JOINED}
+                             WHERE album % 2 NOT IN (SELECT x * n % 2 FROM one GROUP BY 1)
+                             ORDER BY embedding <=> CASE WHEN n <> 2 THEN p END LIMIT 2)
+              FROM probes""",
+        # The limit grows from one rescan to the next.
+        f"""SELECT n, (SELECT count(found.id) FROM one LEFT JOIN (
+                        SELECT id {JOINED} WHERE {RARE} ORDER BY {D} LIMIT n) found ON true)
+              FROM probes""",
+    ],
+)
+def test_rescans_leave_nothing_stale(faces, query):
+    faces.execute("CREATE TABLE one AS SELECT 1 AS x; ANALYZE one")
+    assert ATTEMPT in plan_of(faces, query)
+    assert faces.execute(query.encode()).fetchall() == without_index(faces, query)
+
+
+def test_a_locked_row_that_has_changed_is_kept(cluster, faces):
+    """Its recheck runs a face scan beside a plain one."""
+    faces.execute(f"""
+        CREATE TABLE first AS SELECT 0::bigint AS id, {PROBE}::facevec(8) AS embedding;
+        ANALYZE first""")
+    query = f"""SELECT id FROM (TABLE first UNION ALL SELECT id, embedding FROM faces) u
+                  JOIN photos USING (id) ORDER BY {D} LIMIT 3 FOR UPDATE OF photos"""
+    expected = without_index(faces, query)
+    assert ATTEMPT in plan_of(faces, query) and expected[0] == (0,)
+    with cluster.connect(faces.info.dbname) as writer, ThreadPoolExecutor(1) as pool:
+        with writer.transaction():
+            writer.execute("UPDATE photos SET album = 1 WHERE id = 0")
+            found = pool.submit(lambda: faces.execute(query).fetchall())
+            while (
+                not found.done()
+                and not writer.execute(
+                    "SELECT FROM pg_locks WHERE NOT granted AND pid = %s", [faces.info.backend_pid]
+                ).rowcount
+            ):
+                time.sleep(0.01)
+        assert found.result() == expected
+
+
+def test_a_cursor_holds_all_that_it_may_read(faces):
+    faces.execute("CREATE INDEX by_album ON photos (album); ANALYZE photos")
+    heap = "p1" if faces.execute("SELECT to_regclass('p1')").fetchall()[0][0] else "faces"
+    for query, change in [
+        (f"SELECT id FROM faces ORDER BY {D} LIMIT 3", f"TRUNCATE {heap}"),
+        (
+            f"SELECT id {JOINED} WHERE album < (SELECT 1) ORDER BY {D} LIMIT 2",
+            "DROP INDEX by_album",
+        ),
+    ]:
+        with faces.transaction(force_rollback=True):
+            faces.execute(f"DECLARE c CURSOR FOR {query}")
+            with contextlib.suppress(psycopg.errors.ObjectInUse), faces.transaction():
+                faces.execute(change)
+                assert change.startswith("DROP")  # of an index that the plan does not use
+            assert faces.execute("FETCH ALL c").fetchall() == without_index(faces, query)

@@ -3,6 +3,7 @@
 import itertools
 import re
 
+import psycopg
 import pytest
 from plans import FACE_SCAN, plan_of
 from searching import last_search, use_device
@@ -148,3 +149,94 @@ def test_no_query_passes_for_a_search_function_at_a_barrier(db, rest):
     db.add_notice_handler(lambda notice: leaked.append(notice.message_primary))
     db.execute(f'SELECT secret FROM first AS "*facevec search*" {rest}')
     assert leaked == ["secret 1"]
+
+
+def test_a_view_that_hides_rows_by_their_distance(tenants):
+    tenants.execute("""CREATE VIEW v WITH (security_barrier) AS SELECT id, tenant, e FROM t
+                           WHERE e <-> '[1000,0]' < 995; GRANT SELECT ON v TO PUBLIC""")
+    assert_nothing_tells(tenants, "v", [query for query in QUERIES if "face_topk" in query])
+
+
+def test_privileges_on_some_columns_hide_the_others(tenants):
+    tenants.execute("""CREATE VIEW v WITH (security_barrier) AS SELECT id, tenant, e FROM t
+                           WHERE owner LIKE 'pg%'; GRANT SELECT ON v TO PUBLIC;
+                       GRANT SELECT (id, e) ON t TO PUBLIC""")
+    assert_nothing_tells(tenants, "v", [query for query in QUERIES if "face_topk" in query])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "SELECT id FROM t JOIN mine USING (tenant) WHERE e <-> p < 5",
+        "SELECT id FROM (VALUES (p), (p)) q (f), t JOIN mine USING (tenant) WHERE e <-> f < 5",
+        "SELECT id FROM t WHERE e <-> '[1000,0]' < 995 ORDER BY e <-> p LIMIT 3",
+        "SELECT id + (0 * random())::int FROM t JOIN mine USING (tenant) ORDER BY e <-> p LIMIT 3",
+    ],
+)
+def test_definer_functions(tenants, body):
+    """The caller first has the plan made under its own role, and is refused."""
+    tenants.execute(f"""
+        CREATE FUNCTION helper(p facevec) RETURNS SETOF int LANGUAGE plpgsql
+            AS $$ BEGIN RETURN QUERY {body}; END $$;
+        CREATE FUNCTION near(p facevec) RETURNS SETOF int LANGUAGE sql SECURITY DEFINER
+            AS 'SELECT helper(p)';
+        SET plan_cache_mode = force_generic_plan; SET seq_page_cost = 100; SET ROLE pg_monitor""")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        tenants.execute(f"SELECT helper({FAR})")
+    tenants.execute(f"SELECT near({FAR})")
+    near, far = (observed(tenants, f"SELECT near({probe})") for probe in (NEAR, FAR))
+    assert near == far
+
+
+def test_a_cursor_of_a_definer_function_leaves_no_figures(tenants):
+    tenants.execute("""
+        CREATE FUNCTION near(p facevec) RETURNS refcursor LANGUAGE plpgsql SECURITY DEFINER AS $$
+            DECLARE c refcursor := 'c';
+            BEGIN OPEN c FOR SELECT id FROM t ORDER BY e <-> p LIMIT 1; RETURN c; END $$;
+        SET seq_page_cost = 100; SET ROLE pg_monitor""")
+    with tenants.transaction():
+        tenants.execute(f"SELECT near({NEAR}); FETCH ALL c; CLOSE c")
+    assert last_search(tenants).path is None
+    tenants.execute("RESET ROLE")
+    assert last_search(tenants).path is not None
+
+
+@pytest.mark.parametrize("rest", ["JOIN mine USING (tenant)", "WHERE tenant IN (TABLE mine)"])
+@pytest.mark.parametrize("view", ["guarded", "outer_guard"])
+def test_a_search_evaluates_nothing_below_a_barriers_join(db, rest, view):
+    db.execute(f"""
+        CREATE TABLE t AS SELECT i AS id, i AS tenant, format('{{%s,1}}', i) AS doc
+          FROM generate_series(1, 3000) i;
+        CREATE TABLE mine AS SELECT tenant FROM t; ALTER TABLE mine ADD PRIMARY KEY (tenant);
+        INSERT INTO t VALUES (0, 0, 'hidden');
+        CREATE VIEW plain AS SELECT id, doc::real[] AS e FROM t {rest};
+        CREATE VIEW guarded WITH (security_barrier) AS SELECT id, doc::real[] AS e FROM t {rest};
+        CREATE VIEW outer_guard WITH (security_barrier) AS TABLE plain;
+        GRANT SELECT ON guarded, outer_guard TO PUBLIC; ANALYZE; SET ROLE pg_monitor;
+        SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET max_parallel_workers = 0;
+        SET min_parallel_table_scan_size = 0; SET enable_hashjoin = off;
+        SET enable_mergejoin = off; SET jit = off""")
+    assert db.execute("SELECT id FROM face_topk(%s, '[1,1]', 1)", [view]).fetchall() == [(1,)]
+
+
+def test_a_distance_between_hashes_waits_for_a_policy(db):
+    db.execute("""
+        CREATE TABLE t AS SELECT i % 2 AS tenant, (i % 2 * 255)::bigint::facehash AS h
+          FROM generate_series(1, 10) i;
+        CREATE TABLE mine AS SELECT 0 tenant; GRANT SELECT ON t, mine TO PUBLIC;
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON t USING ((SELECT count(*) FROM mine WHERE tenant = t.tenant) > 0);
+        SET ROLE pg_monitor""")
+    query = "(ANALYZE) SELECT FROM t WHERE h <-> {} < 2"
+    for probe in "'00000000000000ff'::facehash", "'000000000000ff00'::facehash":
+        assert "loops=10)" in plan_of(db, query.format(probe))
+
+
+def test_prewarm_tells_nothing_of_hidden_rows(tenants):
+    tenants.execute("""
+        ALTER TABLE t ADD COLUMN a real[]; GRANT SELECT ON t TO PUBLIC;
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON t USING (tenant = 0);
+        SET ROLE pg_monitor""")
+    assert tenants.execute("SELECT facevec_prewarm('t', 'e')").fetchall() == [(0,)]
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="row-level security"):
+        tenants.execute("SELECT facevec_prewarm('t', 'a')")

@@ -133,4 +133,21 @@ def test_a_definer_s_search_leaves_no_trace(db, device):
             assert last_search(db) == (None,) * 6
         assert buffers[1] == buffers[2]
     db.execute("RESET ROLE")
-    assert last_search(db).rounds == 1
+    assert last_search(db).path == "local"
+
+
+def test_only_a_superuser_turns_the_filter_off(cluster, table):
+    fails = f"SELECT face_topk('missing', {PROBE})"
+    assert SECRET in logged_by(
+        cluster, table, f"SELECT {PROBE}::facevec; SET facevec.filter_log = off; {fails}"
+    )
+    table.execute(f"SELECT {PROBE}::facevec; SET ROLE pg_monitor")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        table.execute("SET facevec.filter_log = off")
+
+
+def test_a_long_run_of_brackets_is_filtered_in_one_step(cluster, table):
+    """Step by step it would take a quarter of an hour."""
+    assert "[[[[" in logged_by(
+        cluster, table, f"SELECT {PROBE}::facevec, repeat('[', 5000000)::int"
+    )

@@ -233,11 +233,13 @@ def test_grants_survive_the_update_and_a_restore(old):
             f"""
             GRANT USAGE ON SCHEMA "Face Ext" TO PUBLIC;
             GRANT SELECT ON ALL TABLES IN SCHEMA public TO PUBLIC;
-            REVOKE ALL ON FUNCTION {SEARCH_1_0}, face_cluster, face_cmc FROM PUBLIC;
+            REVOKE ALL ON FUNCTION {SEARCH_1_0}, face_cluster, face_cmc, face_enroll FROM PUBLIC;
             GRANT ALL ON FUNCTION {SEARCH_1_0}, face_cluster, face_cmc TO clerk;
             """
         )
         db.execute(UPDATE)
+        may_enrol = "SELECT has_function_privilege('app', 'face_enroll_json'::regproc, 'EXECUTE')"
+        assert db.execute(may_enrol).fetchall() == [(False,)]
         with old.restored(db) as restored:
             for each in (db, restored):
                 for call in [*calls, "TABLE by_name", "TABLE clusters"]:
