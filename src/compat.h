@@ -75,8 +75,22 @@ check_select_privileges(Relation relation, Bitmapset *columns)
 
 #if PG_VERSION_NUM >= 160000
 #define function_aclcheck(...) object_aclcheck(ProcedureRelationId, __VA_ARGS__)
+#define schema_aclcheck(...) object_aclcheck(NamespaceRelationId, __VA_ARGS__)
 #else
 #define function_aclcheck pg_proc_aclcheck
+#define schema_aclcheck pg_namespace_aclcheck
+#endif
+
+/* Under old_snapshot_threshold, which ended with 16, VACUUM may remove rows that a snapshot sees.
+ */
+#if PG_VERSION_NUM >= 170000
+#define check_page_is_whole(snapshot, relation, page) ((void) 0)
+#define check_table_is_whole(snapshot, relation) ((void) 0)
+#else
+#define check_page_is_whole TestForOldSnapshot
+#define check_table_is_whole(snapshot, relation)                                                   \
+	(old_snapshot_threshold >= 0 && (snapshot)->lsn ? TestForOldSnapshot_impl(snapshot, relation)  \
+	                                                : (void) 0)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -14,7 +14,6 @@
 #include "privacy.h"
 #include "settings.h"
 
-#define WITHHELD "<withheld>"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 #define NUMBER_CHARACTERS "0123456789+-.eE"
 #define SEPARATORS ",; \t\r\n\"':[]{}"

@@ -4,6 +4,9 @@
 
 #include "fmgr.h"
 
+/* Stands in a message for what its reader may not see. */
+#define WITHHELD "<withheld>"
+
 /* From now on, whatever the running statement logs is logged without its text and its values. */
 extern void statement_handles_faces(void);
 

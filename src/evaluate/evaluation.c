@@ -165,10 +165,13 @@ note_probe(void *source, uint32 index, const Row *probe, StringInfo note)
 	const LabelOrder *labels = &evaluation->labels;
 	ProbeNote head = {evaluation->chosen[index], output_attribute(spec, LABEL)->atttypid,
 	                  evaluation->against_itself};
+	NullableDatum label = label_of(labels, spec, LABEL, probe->outputs);
 
+	/* A worker could not follow a pointer into a temporary table. */
+	if (!label.isnull && labels->length == -1)
+		label.value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(label.value));
 	append_record(note, head);
-	datum_write(label_of(labels, spec, LABEL, probe->outputs), labels->by_value, labels->length,
-	            note);
+	datum_write(label, labels->by_value, labels->length, note);
 }
 
 Crew *

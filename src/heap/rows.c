@@ -141,6 +141,7 @@ read_next_page(PageCursor *cursor)
 		cursor->buffer = ReadBufferExtended(heap->table, MAIN_FORKNUM, cursor->next_block++,
 		                                    RBM_NORMAL, cursor->strategy);
 		LockBuffer(cursor->buffer, BUFFER_LOCK_SHARE);
+		check_page_is_whole(reader->spec->snapshot, heap->table, BufferGetPage(cursor->buffer));
 		list_versions(heap->table, cursor->buffer, reader->spec->snapshot, &cursor->visible);
 		LockBuffer(cursor->buffer, BUFFER_LOCK_UNLOCK);
 		cursor->next_version = 0;
@@ -248,6 +249,7 @@ find_visible(const ScanSpec *spec, const Heap *heap, Buffer buffer, RowId root, 
 	ItemPointerData tid = row_tid(root);
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	check_page_is_whole(spec->snapshot, heap->table, BufferGetPage(buffer));
 	bool found =
 		heap_hot_search_buffer(&tid, heap->table, buffer, spec->snapshot, tuple, NULL, true);
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);

@@ -8,6 +8,7 @@
 #include "identify/apart.h"
 #include "identify/constraints.h"
 #include "join/join.h"
+#include "privacy.h"
 
 struct Constraints
 {
@@ -83,6 +84,9 @@ constraints_add_row(Constraints *constraints, const NullableDatum *outputs, uint
 static char *
 key_of_face(const Constraints *constraints, uint32 face)
 {
+	if (runs_for_another_role())
+		return pstrdup(WITHHELD);
+
 	sorter_rewind(constraints->by_key);
 	while (face-- > 0)
 		(void) sorter_next(constraints->by_key);
@@ -156,7 +160,10 @@ raise_contradiction(const Constraints *constraints, Exclusion obstacle)
 {
 	char *a = key_of_face(constraints, obstacle.faces[0]);
 	char *b = key_of_face(constraints, obstacle.faces[1]);
-	char *label = TextDatumGetCString(constraints_label(constraints, constraints->label_count));
+	const char *label =
+		runs_for_another_role()
+			? WITHHELD
+			: TextDatumGetCString(constraints_label(constraints, constraints->label_count));
 	Form_pg_attribute column =
 		output_attribute(&constraints->target->spec, constraints->distinct_in);
 

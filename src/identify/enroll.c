@@ -15,6 +15,7 @@
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -186,6 +187,14 @@ insert_tentatively(Enrolment *enrolment, const NewRow *new_row, NullableDatum gi
 	ErrorData *volatile error = NULL;
 	volatile bool keep = false;
 
+	/* Its scan would show the new row under any snapshot, and the row would match itself. */
+	if (new_row->table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE &&
+	    has_foreign_table(RelationGetRelid(new_row->table)))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot enrol into \"%s\" a face that a default, a trigger or a rule may change",
+		           RelationGetRelationName(new_row->table)),
+			errdetail("It has a foreign partition."));
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();
@@ -218,6 +227,8 @@ enroll_under_lock(Enrolment *enrolment, const NewRow *new_row)
 {
 	NullableDatum given = row_field(new_row->row, enrolment->gallery.target->spec.attnum);
 
+	/* Whoever held the lock may have given the table its first child. */
+	AcceptInvalidationMessages();
 	CommandCounterIncrement();
 	if (IsolationUsesXactSnapshot())
 		enrolment->own = hold_snapshot(GetTransactionSnapshot());

@@ -60,13 +60,12 @@ partition_may_differ(Oid relid)
 	if (!tuple)
 		return false;
 
-	bool is_foreign = ((Form_pg_class) GETSTRUCT(tuple))->relkind == RELKIND_FOREIGN_TABLE;
 	bool has_triggers = ((Form_pg_class) GETSTRUCT(tuple))->relhastriggers;
 
 	ReleaseSysCache(tuple);
 
 	Relation partition = has_triggers ? try_table_open(relid, AccessShareLock) : NULL;
-	bool may_differ = is_foreign || (partition && has_insert_trigger(partition));
+	bool may_differ = partition && has_insert_trigger(partition);
 
 	if (partition)
 		table_close(partition, AccessShareLock);

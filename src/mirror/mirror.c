@@ -259,6 +259,9 @@ run(Mirror *const *mirrors, uint32 count, Request *request)
 	const Mirror *first = mirrors[0];
 	Reply reply = run_unless_paused(&(EngineCall){mirrors, count, request});
 
+	/* A row that VACUUM removed early is no longer proposed, so no page would show its loss. */
+	for (uint32 i = 0; request && ActiveSnapshotSet() && i < count; i++)
+		check_table_is_whole(GetActiveSnapshot(), mirrors[i]->table);
 	if (reply.status == STATUS_SUCCESS || reply.status == STATUS_TOO_LARGE)
 		return reply;
 	if (first->purpose == PURPOSE_INSISTS)

@@ -19,7 +19,6 @@ typedef struct AttemptNode
 	PlanState *ordinary; /* set up only if it is needed */
 	PlanState *chosen;   /* gives the rows after those held; NULL until the attempt is decided */
 	bool is_exhausted;
-	bool was_rescanned;
 	Tuplestorestate *held;
 	TupleTableSlot *slot;
 	uint64 failures;
@@ -35,8 +34,7 @@ static PlanState *
 add_child(AttemptNode *own)
 {
 	Plan *plan = list_nth(plan_of(own)->custom_plans, list_length(own->node.custom_ps));
-	PlanState *child =
-		init_late_child(plan, own->node.ss.ps.state, own->executor_flags, own->was_rescanned);
+	PlanState *child = ExecInitNode(plan, own->node.ss.ps.state, own->executor_flags);
 
 	own->node.custom_ps = lappend(own->node.custom_ps, child);
 	return child;
@@ -101,6 +99,7 @@ decide(AttemptNode *own)
 	tuplestore_clear(own->held);
 	if (!own->ordinary)
 		own->ordinary = add_child(own);
+	outdate(own->ordinary);
 	choose(own, own->ordinary, limit);
 }
 
@@ -124,8 +123,9 @@ rescan(CustomScanState *node)
 	AttemptNode *own = (AttemptNode *) node;
 	ListCell *cell;
 
+	if (own->chosen && own->chosen == own->ordinary)
+		outdate(linitial(node->custom_ps));
 	own->chosen = NULL;
-	own->was_rescanned = true;
 	ExecClearTuple(own->slot);
 	tuplestore_clear(own->held);
 	foreach(cell, node->custom_ps)

@@ -1,14 +1,12 @@
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
-#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "parser/parsetree.h"
-#include "utils/lsyscache.h"
 
 #include "plan/barrier.h"
+#include "target/target.h"
 
 static bool
 may_become_join(Node *node, void *unused)
@@ -21,23 +19,12 @@ may_become_join(Node *node, void *unused)
 	return expression_tree_walker(node, may_become_join, unused);
 }
 
-/* Another server may be sent the order, and not a condition that it cannot test. */
-static bool
-has_foreign_table(Oid table)
-{
-	ListCell *cell;
-
-	foreach(cell, find_all_inheritors(table, AccessShareLock, NULL))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			return true;
-	return false;
-}
-
 /* The server may sort below a join, and so measure rows that the join would have discarded. */
 static bool
 reads_one_table(const RangeTblEntry *entry)
 {
 	check_stack_depth();
+	/* Another server may be sent the order, and not a condition that it cannot test. */
 	if (entry->rtekind == RTE_RELATION)
 		return !has_foreign_table(entry->relid);
 	if (entry->rtekind != RTE_SUBQUERY)

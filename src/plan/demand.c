@@ -188,7 +188,7 @@ demand_evaluate(FaceScan *scan)
 		return WAY_ENDED;
 	if (!has_usable_probe(scan, &null))
 		return null && !scan->options.is_ordered ? WAY_ENDED : WAY_ORDINARY;
-	if (!key_evaluate_terms(scan->key, node) || (scan->all_hide && scan->options.join_may_discard))
+	if (!key_evaluate_terms(scan->key, node) || (scan->all_hide && scan->options.query_may_discard))
 		return WAY_ORDINARY;
 
 	scan->predicate.excludes_hidden = scan->tests_hidden_rows && condition_fits(tags);

@@ -222,14 +222,17 @@ static void
 rescan(CustomScanState *node)
 {
 	FaceScan *scan = (FaceScan *) node;
+	ListCell *cell;
 
 	nearest_stop(scan);
 	ordinary_stop(scan);
+	foreach(cell, scan->ordinary.has_run_since_rescan ? node->ss.ps.subPlan : NIL)
+		outdate(lfirst_node(SubPlanState, cell)->planstate);
+	scan->ordinary.has_run_since_rescan = false;
 	if (scan->ordinary.plan && node->ss.ps.chgParam)
 		UpdateChangedParamSet(scan->ordinary.plan, node->ss.ps.chgParam);
 	MemoryContextReset(scan->rescan_context);
 	scan->way = WAY_UNSTARTED;
-	scan->was_rescanned = true;
 	scan->returned = 0;
 	scan->has_last_key = false;
 }

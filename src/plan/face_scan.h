@@ -68,6 +68,7 @@ typedef struct Ordinary
 	TupleTableSlot *sorted;
 	AttrNumber face_column; /* in the plan's rows */
 	bool has_run;
+	bool has_run_since_rescan;
 
 	bool skips_bad_values;
 	bool is_sorted;
@@ -113,7 +114,6 @@ typedef struct FaceScan
 	TupleTableSlot *slot; /* a heap's row, as one of the relation */
 
 	MemoryContext rescan_context;
-	bool was_rescanned;
 	Way way;
 	Attempt *attempt; /* NULL unless one was open at the start */
 	Patience patience;

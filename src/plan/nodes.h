@@ -81,16 +81,15 @@ may_be_in_cursor(void)
 	return ActivePortal && ActivePortal->name[0] != '\0';
 }
 
-/* It may share a subplan or a CTE with its siblings, and has missed the rescans that outdated
- * those. */
-static inline PlanState *
-init_late_child(Plan *plan, EState *estate, int flags, bool was_rescanned)
+/*
+ * Two plans for the same rows share their subplans and CTEs, and only the first to use one after a
+ * change of parameters hears of it. So the other is told again that all its parameters have
+ * changed.
+ */
+static inline void
+outdate(PlanState *node)
 {
-	PlanState *child = ExecInitNode(plan, estate, flags);
-
-	if (was_rescanned)
-		child->chgParam = bms_copy(plan->extParam);
-	return child;
+	node->chgParam = bms_add_members(node->chgParam, node->plan->extParam);
 }
 
 /* The server passes changed parameters on to an ordinary node's children, but not to these. */

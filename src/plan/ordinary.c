@@ -52,8 +52,8 @@ ordinary_prepare(FaceScan *scan)
 
 	if (scan->ordinary.plan)
 		return;
-	scan->ordinary.plan = init_late_child(linitial(((CustomScan *) node->plan)->custom_plans),
-	                                      node->state, scan->executor_flags, scan->was_rescanned);
+	scan->ordinary.plan = ExecInitNode(linitial(((CustomScan *) node->plan)->custom_plans),
+	                                   node->state, scan->executor_flags);
 	scan->node.custom_ps = list_make1(scan->ordinary.plan);
 	if (scan->options.is_ordered)
 		prepare_sort(scan);
@@ -100,6 +100,8 @@ ordinary_start(FaceScan *scan)
 	uint64 needed = scan->demand.rows_needed;
 
 	ordinary_prepare(scan);
+	outdate(scan->ordinary.plan);
+	scan->ordinary.has_run_since_rescan = true;
 	scan->ordinary.skips_bad_values = false;
 	begin_pass(scan,
 	           needed > scan->returned && needed < PG_INT32_MAX / 4 ? 2 * needed + SPARE_ROWS : 0);

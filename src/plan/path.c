@@ -152,12 +152,35 @@ has_usable_limit(const FacePath *face)
 	       usable_limit(face, query->limitOffset) == query->limitOffset;
 }
 
-/* Not so where the other relations only give the probes, and the scan tests all join clauses. */
+/* What a limit, EXISTS or a lone aggregate has made of the rows, no condition can part again. */
 static bool
-join_may_discard(const Scanned *scanned, Relids outer)
+outer_query_may_discard(const PlannerInfo *root)
+{
+	const Query *query = root->parse;
+
+	if (query->limitCount || !query->targetList ||
+	    (query->hasAggs && !query->groupClause && !query->groupingSets))
+		return false;
+	while ((root = root->parent_root))
+	{
+		const FromExpr *from = root->parse->jointree;
+
+		if (from->quals || root->parse->havingQual || root->parse->setOperations ||
+		    list_length(from->fromlist) > 1 ||
+		    (from->fromlist && !IsA(linitial(from->fromlist), RangeTblRef)))
+			return true;
+	}
+	return false;
+}
+
+/* A join does not if the other relations only give the probes, and the scan tests its clauses. */
+static bool
+query_may_discard(const Scanned *scanned, Relids outer)
 {
 	ListCell *cell;
 
+	if (scanned->root->hasHavingQual || outer_query_may_discard(scanned->root))
+		return true;
 	foreach(cell, outer ? scanned->rel->joininfo : NIL)
 		if (!join_clause_is_movable_to(lfirst(cell), scanned->rel))
 			return true;
@@ -178,7 +201,7 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	                   {.is_ordered = goal.order != NULL,
 	                    .nulls_first = goal.order && goal.order->pk_nulls_first,
 	                    .is_joined = is_joined(scanned) && !goal.ends_at_limit,
-	                    .join_may_discard = join_may_discard(scanned, goal.outer),
+	                    .query_may_discard = query_may_discard(scanned, goal.outer),
 	                    .ends_at_limit = goal.ends_at_limit,
 	                    .batch_param = NO_PARAM,
 	                    .attempt_param = NO_PARAM,
@@ -187,8 +210,8 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	                   .engine_share = 1};
 	if (changes_by_outer_row(face, (Node *) goal.key->probe))
 		face->options.batch_param = assign_special_exec_param(root);
-	/* A join that discards hidden rows after the scan would count those near the probe. */
-	if ((face->hides_by_any_condition && face->options.join_may_discard) ||
+	/* Hidden rows that are discarded only after the scan would count those near the probe. */
+	if ((face->hides_by_any_condition && face->options.query_may_discard) ||
 	    !study_relation(face, parameters) || (goal.ends_at_limit && !has_usable_limit(face)))
 		return false;
 

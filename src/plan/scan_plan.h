@@ -47,12 +47,12 @@ typedef struct ScanOptions
 	bool is_ordered;
 	bool nulls_first;
 	bool is_joined;
-	bool join_may_discard; /* rows that the scan has fetched */
-	bool ends_at_limit;    /* nothing above it can use a row past the limit and its ties */
-	int batch_param;       /* where a lookahead node may leave a ProbeBatch, or NO_PARAM */
-	int attempt_param;     /* where an attempt node may leave its Attempt, or NO_PARAM */
-	double rows_needed;    /* without a limit; 0 for all */
-	double selectivity;    /* as in Predicate */
+	bool query_may_discard; /* rows that the scan has returned, by a join or a later condition */
+	bool ends_at_limit;     /* nothing above it can use a row past the limit and its ties */
+	int batch_param;        /* where a lookahead node may leave a ProbeBatch, or NO_PARAM */
+	int attempt_param;      /* where an attempt node may leave its Attempt, or NO_PARAM */
+	double rows_needed;     /* without a limit; 0 for all */
+	double selectivity;     /* as in Predicate */
 	Patience patience;
 } ScanOptions;
 

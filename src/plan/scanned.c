@@ -3,6 +3,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "commands/defrem.h"
+#include "catalog/pg_namespace.h"
 #include "miscadmin.h"
 #include "optimizer/appendinfo.h"
 #include "optimizer/optimizer.h"
@@ -10,6 +11,7 @@
 #include "optimizer/paths.h"
 #include "parser/parsetree.h"
 #include "utils/acl.h"
+#include "utils/lsyscache.h"
 #include "utils/rls.h"
 
 #include "compat.h"
@@ -152,7 +154,8 @@ is_read_for_another_role(const Scanned *scanned)
 	/* Privileges on some columns will not do: a view may hide rows by the others. */
 	return OidIsValid(root->simple_rel_array[named]->userid) &&
 	       (check_enable_rls(table, InvalidOid, true) == RLS_ENABLED ||
-	        pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK);
+	        pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK ||
+	        schema_aclcheck(get_rel_namespace(table), GetUserId(), ACL_USAGE) != ACLCHECK_OK);
 }
 
 bool

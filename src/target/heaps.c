@@ -169,3 +169,14 @@ target_prepare(Target *target, Snapshot snapshot)
 		relation_close(table, NoLock);
 	}
 }
+
+bool
+has_foreign_table(Oid relation)
+{
+	ListCell *cell;
+
+	foreach(cell, find_all_inheritors(relation, NoLock, NULL))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			return true;
+	return false;
+}

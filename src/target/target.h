@@ -50,4 +50,7 @@ extern void target_close(Target *target);
 extern NullableDatum key_id(const Target *target, const NullableDatum *outputs);
 extern NullableDatum key_text(Target *target, const NullableDatum *outputs);
 
+/* Whether it is one, or has one among its partitions or children. */
+extern bool has_foreign_table(Oid relation);
+
 #endif

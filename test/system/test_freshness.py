@@ -209,3 +209,22 @@ def test_a_serializable_search_sweeps_nothing_and_still_conflicts(db, device, wr
         write(db, 1)
         writer.execute("COMMIT")
         db.execute("COMMIT")
+
+
+def test_a_snapshot_that_is_too_old_is_refused(db):
+    if db.info.server_version >= 170_000:
+        pytest.skip("this server has no old_snapshot_threshold")
+    with Cluster({"old_snapshot_threshold": 0}) as server, server.connect() as writer:
+        writer.execute("""CREATE EXTENSION facevec; CREATE TABLE t (id int, e facevec(2));
+                          INSERT INTO t SELECT i, ARRAY[i, 0] FROM generate_series(1, 1000) i""")
+        for device in "cpu", "off":
+            with server.connect() as reader:
+                use_device(reader, device)
+                reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+                ((nearest, _),) = topk(reader, "t", [0, 0], 1)
+                writer.execute("DELETE FROM t WHERE id = %s", [nearest])
+                with pytest.raises(errors.Error, match="snapshot too old"):
+                    for _ in range(200):
+                        writer.execute("SELECT pg_sleep(0.1), txid_current()")
+                        writer.execute("VACUUM t")
+                        assert topk(reader, "t", [nearest, 0], 1, max_distance=0.1)

@@ -382,3 +382,19 @@ def test_a_revoked_face_enroll_is_not_run_as_face_enroll_json(db):
     db.execute("RESET ROLE; REVOKE ALL ON FUNCTION face_enroll FROM PUBLIC; SET ROLE pg_monitor")
     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="face_enroll"):
         db.execute("EXECUTE enrol")
+
+
+def test_an_enrolment_that_waited_sees_the_first_child(cluster, db):
+    db.execute("CREATE TABLE g (id int, e facevec(2, l2))")
+    enrol = "SELECT enrolled FROM face_enroll(ROW(1, '{}')::{}, 0.5)"
+    for _ in range(3):  # a miss in the catalog's caches would bring the news by chance
+        db.execute(enrol.format("[9,9]", "g"))
+    with cluster.connect(db.info.dbname) as first, ThreadPoolExecutor(1) as pool:
+        with first.transaction():
+            first.execute("CREATE TABLE child () INHERITS (g)")
+            first.execute(enrol.format("[0,0]", "child"))
+            second = pool.submit(lambda: db.execute(enrol.format("[0,0]", "g")).fetchall())
+            waits = f"SELECT FROM pg_locks WHERE NOT granted AND pid = {db.info.backend_pid}"
+            while not second.done() and not first.execute(waits).rowcount:
+                time.sleep(0.01)
+        assert second.result() == [(False,)]

@@ -113,3 +113,14 @@ def test_workers_keep_the_snapshot_and_pass_on_errors(cluster, db):
             run(db, "face_cluster('bad', 0.3, metric => 'l2')", 2)
         assert "parallel worker" in error.value.diag.context
         db.execute("DELETE FROM bad")
+
+
+def test_probes_in_a_temporary_table_with_labels_out_of_line(db):
+    db.execute("""
+        CREATE TABLE g AS SELECT i AS id, md5((i / 2)::text) AS person,
+               ARRAY(SELECT random() FROM generate_series(1, 512) WHERE i > 0)::facevec(512) AS e
+          FROM generate_series(1, 600) i;
+        ALTER TABLE g SET (parallel_workers = 2); SET max_parallel_workers_per_gather = 2;
+        CREATE TEMPORARY TABLE passing AS TABLE g; CREATE TABLE lasting AS TABLE g""")
+    query = "SELECT * FROM face_cmc('g', %s, 'person')"
+    assert db.execute(query, ["passing"]).fetchall() == db.execute(query, ["lasting"]).fetchall()

@@ -191,3 +191,17 @@ def test_a_cursor_holds_all_that_it_may_read(faces):
                 faces.execute(change)
                 assert change.startswith("DROP")  # of an index that the plan does not use
             assert faces.execute("FETCH ALL c").fetchall() == without_index(faces, query)
+
+
+@pytest.mark.parametrize("source", ["FROM faces", JOINED])
+@pytest.mark.parametrize("probes", [f"(NULL), ({PROBE})", f"({PROBE}), (NULL), ({PROBE})"])
+def test_both_ways_see_a_subquery_change(faces, source, probes):
+    """A NULL probe takes the ordinary way, and then only the probe changes."""
+    faces.execute("CREATE TABLE one AS SELECT 1 AS x; ANALYZE one; SET facevec.device = cpu")
+    query = f"""SELECT a, ARRAY(SELECT (SELECT id % 2 {source}
+                                        WHERE id % 2 NOT IN (SELECT x * a % 2 FROM one)
+                                        ORDER BY embedding <=> p::facevec LIMIT 1)
+                                FROM (VALUES {probes}) v (p))
+                  FROM generate_series(1, 3) a"""
+    assert FACE_SCAN in plan_of(faces, query)
+    assert faces.execute(query.encode()).fetchall() == without_index(faces, query)

@@ -157,10 +157,17 @@ def test_a_view_that_hides_rows_by_their_distance(tenants):
     assert_nothing_tells(tenants, "v", [query for query in QUERIES if "face_topk" in query])
 
 
-def test_privileges_on_some_columns_hide_the_others(tenants):
-    tenants.execute("""CREATE VIEW v WITH (security_barrier) AS SELECT id, tenant, e FROM t
+@pytest.mark.parametrize(
+    "grant",
+    [
+        "GRANT SELECT (id, e) ON t TO PUBLIC",
+        "GRANT SELECT ON t TO PUBLIC; CREATE SCHEMA closed; ALTER TABLE t SET SCHEMA closed",
+    ],
+)
+def test_privileges_that_do_not_show_all_rows(tenants, grant):
+    tenants.execute(f"""CREATE VIEW v WITH (security_barrier) AS SELECT id, tenant, e FROM t
                            WHERE owner LIKE 'pg%'; GRANT SELECT ON v TO PUBLIC;
-                       GRANT SELECT (id, e) ON t TO PUBLIC""")
+                       {grant}""")
     assert_nothing_tells(tenants, "v", [query for query in QUERIES if "face_topk" in query])
 
 
@@ -169,11 +176,15 @@ def test_privileges_on_some_columns_hide_the_others(tenants):
     [
         "SELECT id FROM t JOIN mine USING (tenant) WHERE e <-> p < 5",
         "SELECT id FROM (VALUES (p), (p)) q (f), t JOIN mine USING (tenant) WHERE e <-> f < 5",
-        "SELECT id FROM t WHERE e <-> '[1000,0]' < 995 ORDER BY e <-> p LIMIT 3",
+        """SELECT id FROM (SELECT DISTINCT id, tenant FROM t WHERE e <-> p < 5) near
+             JOIN mine USING (tenant)""",
+        """WITH near AS MATERIALIZED (SELECT id, tenant FROM t WHERE e <-> p < 5)
+           SELECT id FROM near WHERE tenant = 0""",
+        "SELECT min(id) FROM t WHERE e <-> p < 5 GROUP BY owner HAVING bool_and(tenant = 0)",
         "SELECT id + (0 * random())::int FROM t JOIN mine USING (tenant) ORDER BY e <-> p LIMIT 3",
     ],
 )
-def test_definer_functions(tenants, body):
+def test_definer_functions_that_hide_rows_after_the_scan_get_no_search(tenants, body):
     """The caller first has the plan made under its own role, and is refused."""
     tenants.execute(f"""
         CREATE FUNCTION helper(p facevec) RETURNS SETOF int LANGUAGE plpgsql
@@ -183,7 +194,30 @@ def test_definer_functions(tenants, body):
         SET plan_cache_mode = force_generic_plan; SET seq_page_cost = 100; SET ROLE pg_monitor""")
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         tenants.execute(f"SELECT helper({FAR})")
-    tenants.execute(f"SELECT near({FAR})")
+    tenants.execute(f"SELECT near({FAR}); RESET ROLE")
+    assert last_search(tenants).path is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "SELECT id FROM t WHERE tenant = 0 AND e <-> p < 5",
+        "SELECT id FROM t WHERE e <-> '[1000,0]' < 995 ORDER BY e <-> p LIMIT 3",
+        "SELECT id FROM (VALUES (p), (p)) q (f) JOIN t ON e <-> f < 5 AND tenant = 0",
+        "SELECT (SELECT count(*)::int FROM t WHERE tenant = 0 AND e <-> p < 5)",
+        "SELECT 0 FROM mine WHERE NOT EXISTS (SELECT FROM t WHERE tenant = 0 AND e <-> p < 5)",
+        """SELECT id FROM (SELECT id, tenant FROM t WHERE tenant = 0 ORDER BY e <-> p LIMIT 3) near
+             JOIN mine USING (tenant)""",
+    ],
+)
+def test_definer_functions_that_hide_rows_in_the_scan(tenants, device, body):
+    tenants.execute(f"""
+        CREATE FUNCTION near(p facevec) RETURNS SETOF int LANGUAGE plpgsql SECURITY DEFINER
+            AS $$ BEGIN RETURN QUERY {body}; END $$;
+        SET plan_cache_mode = force_generic_plan; SET seq_page_cost = 100;
+        SELECT near({FAR})""")
+    assert last_search(tenants).path == device
+    tenants.execute(f"SET ROLE pg_monitor; SELECT near({FAR})")
     near, far = (observed(tenants, f"SELECT near({probe})") for probe in (NEAR, FAR))
     assert near == far
 
@@ -240,3 +274,15 @@ def test_prewarm_tells_nothing_of_hidden_rows(tenants):
     assert tenants.execute("SELECT facevec_prewarm('t', 'e')").fetchall() == [(0,)]
     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="row-level security"):
         tenants.execute("SELECT facevec_prewarm('t', 'a')")
+
+
+def test_a_definer_s_contradiction_names_nobody(db):
+    db.execute("""
+        CREATE TABLE f (id int PRIMARY KEY, name text, photo int, e facevec(2, l2));
+        INSERT INTO f VALUES (41, 'Secret', 7, '[1,0]'), (42, 'Secret', 7, '[0,1]');
+        CREATE FUNCTION people() RETURNS bigint LANGUAGE sql SECURITY DEFINER AS $$
+            SELECT count(*) FROM face_cluster('f', 0.1, label => 'name', distinct_in => 'photo') $$;
+        SET ROLE pg_monitor""")
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="both have label") as raised:
+        db.execute("SELECT people()")
+    assert not re.search("Secret|41|42", str(raised.value))

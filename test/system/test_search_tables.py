@@ -172,6 +172,13 @@ def test_foreign_partition(cluster, db):
     assert len(check(db, "sql", "t", PROBE, 150)) == 150
     assert len(check(db, "sql", "shard", PROBE, 150)) == 99
 
+    enrol = "SELECT enrolled FROM face_enroll(ROW(0, %s::facevec)::t, 0.5, 'l2')"
+    face = literal(np.full(len(PROBE), 100))
+    assert [db.execute(enrol, [face]).fetchall() for _ in range(2)] == [[(True,)], [(False,)]]
+    assert db.execute("SELECT count(*) FROM far").fetchall() == [(100,)]
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="default"):
+        db.execute(enrol, [None])
+
 
 FILTERS = [
     ({"owner": 7}, "owner = 7"),

@@ -54,6 +54,8 @@ class Statement:
     """A prepared statement with binary parameters and results. Call it with its parameters."""
 
     def __init__(self, db: psycopg.Connection[Any], query: str) -> None:
+        # With statements of its own, psycopg deallocates all after a DROP or a ROLLBACK.
+        db.prepare_threshold = None
         self.db = db
         self.name = f"bench_{next(statement_numbers)}".encode()
         self.checked(db.pgconn.prepare(self.name, query.encode()), pq.ExecStatus.COMMAND_OK)
