@@ -137,7 +137,7 @@ def without_index(db, query):
                             WHERE owner <> v AND id * 1 > CASE n WHEN 2 THEN 29000 ELSE 0 END
                             ORDER BY embedding <=> p LIMIT 10) FROM probes""",
         f"""SELECT n, ARRAY(SELECT album % 2 {JOINED}
-                             WHERE album % 2 NOT IN (SELECT x * n % 2 FROM one GROUP BY 1)
+                             WHERE album % 2 NOT IN (SELECT x * n % 2 FROM few GROUP BY 1)
                              ORDER BY embedding <=> CASE WHEN n <> 2 THEN p END LIMIT 2)
               FROM probes""",
         # The limit grows from one rescan to the next.
@@ -147,7 +147,8 @@ def without_index(db, query):
     ],
 )
 def test_rescans_leave_nothing_stale(faces, query):
-    faces.execute("CREATE TABLE one AS SELECT 1 AS x; ANALYZE one")
+    faces.execute("""CREATE TABLE one AS SELECT 1 AS x;
+                     CREATE TABLE few AS SELECT 1 AS x FROM generate_series(1, 300); ANALYZE""")
     assert ATTEMPT in plan_of(faces, query)
     assert faces.execute(query.encode()).fetchall() == without_index(faces, query)
 
