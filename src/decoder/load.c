@@ -13,6 +13,12 @@
 #define GIF_GRAPHIC_CONTROL 0xf9
 #define GIF_TRANSPARENT 0x01
 
+#define TIFF_TAG_COMPRESSION 259
+#define TIFF_TAG_PHOTOMETRIC 262
+#define TIFF_OLD_JPEG 6
+#define TIFF_JPEG 7
+#define TIFF_YCBCR 6
+
 static const char *const operations[READER_COUNT] = {
 	[READER_GIF] = "gifload_buffer",
 	[READER_HEIF] = "heifload_buffer",
@@ -114,6 +120,20 @@ find_orientation(FormatReader reader, Bytes file)
 	                                 metadata(VIPS_META_XMP_NAME));
 }
 
+/* libvips passes Y, Cb and Cr off as RGB, and nothing says where the black of signed samples is. */
+static void
+check_tiff_samples(Bytes file)
+{
+	int64_t compression = tiff_tag(file, TIFF_TAG_COMPRESSION);
+
+	if (tiff_tag(file, TIFF_TAG_PHOTOMETRIC) == TIFF_YCBCR && compression != TIFF_JPEG &&
+	    compression != TIFF_OLD_JPEG)
+		host_fail(IMAGE_UNSUPPORTED, "A YCbCr TIFF is read only if it is compressed as JPEG");
+	if (current->Type != VIPS_INTERPRETATION_LABS &&
+	    (current->BandFmt == VIPS_FORMAT_CHAR || current->BandFmt == VIPS_FORMAT_SHORT))
+		host_fail(IMAGE_UNSUPPORTED, "This TIFF has signed samples");
+}
+
 /* Leaves 8-bit grey, RGB or inverted CMYK, rounded as from PNG and JPEG. */
 static void
 convert_samples(void)
@@ -177,6 +197,8 @@ load_image(FormatReader reader, uint8_t *file, size_t size)
 	vips_area_unref(VIPS_AREA(blob));
 	advance(status, &next);
 	check_image_size(current->Xsize, current->Ysize);
+	if (reader == READER_TIFF)
+		check_tiff_samples((Bytes){file, size});
 
 	Orientation orientation = find_orientation(reader, (Bytes){file, size});
 

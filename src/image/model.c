@@ -159,12 +159,13 @@ find_flaw(const Eigenmodel *model)
 }
 
 static Datum
-checked(Eigenmodel *model, int code)
+checked(Eigenmodel *model, int code, Node *context)
 {
 	const char *flaw = find_flaw(model);
 
 	if (flaw)
-		ereport(ERROR, (errcode(code), errmsg("invalid eigenmodel"), errdetail("%s", flaw)));
+		ereturn(context, (Datum) 0, errcode(code), errmsg("invalid eigenmodel"),
+		        errdetail("%s", flaw));
 	PG_RETURN_POINTER(model);
 }
 
@@ -175,7 +176,7 @@ model_from_bytes(const char *bytes, Size size)
 
 	SET_VARSIZE(model, VARHDRSZ + size);
 	memcpy(VARDATA(model), bytes, size);
-	return checked(model, ERRCODE_INVALID_BINARY_REPRESENTATION);
+	return checked(model, ERRCODE_INVALID_BINARY_REPRESENTATION, NULL);
 }
 
 SQL_FUNCTION(eigenmodel_in)
@@ -198,14 +199,14 @@ SQL_FUNCTION(eigenmodel_in)
 		while (piece < BYTES_BETWEEN_INTERRUPTS && isxdigit((unsigned char) text[piece]))
 			piece++;
 		if (piece % 2 != 0 || (piece == 0 && !strchr(BLANKS, *text)))
-			ereport(ERROR,
-			        (errcode(ERRCODE_INVALID_TEXT_REPRESENTATION), errmsg("invalid eigenmodel"),
-			         errdetail("Its text is not pairs of hexadecimal digits.")));
+			ereturn(fcinfo->context, (Datum) 0, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION),
+			        errmsg("invalid eigenmodel"),
+			        errdetail("Its text is not pairs of hexadecimal digits."));
 		size += hex_decode(text, piece, VARDATA(model) + size);
 		text += piece + strspn(text + piece, BLANKS);
 	}
 	SET_VARSIZE(model, VARHDRSZ + size);
-	return checked(model, ERRCODE_INVALID_TEXT_REPRESENTATION);
+	return checked(model, ERRCODE_INVALID_TEXT_REPRESENTATION, fcinfo->context);
 }
 
 SQL_FUNCTION(eigenmodel_out)

@@ -90,8 +90,16 @@ refuse_batch(void)
 }
 
 static void
+check_for_interrupts(void)
+{
+	CHECK_FOR_INTERRUPTS();
+}
+
+static void
 add_listed(ProbeReader *reader, const char *text)
 {
+	batch_poll = check_for_interrupts;
+
 	Batch batch = batch_open(text, reads_hashes(reader));
 	BatchStatus status;
 

@@ -575,3 +575,10 @@ def test_memory_limits(device):
         db.execute("SET facevec.device = auto")
         train(db, "2, 100, 80")
         assert value(db, "SELECT device FROM facevec_last_training()") == "cpu"
+
+
+def test_bad_text_of_a_model_is_a_soft_error(db):
+    if db.info.server_version < 160_000:
+        pytest.skip("this server has no soft errors")
+    query = "SELECT pg_input_is_valid('00', 'eigenmodel'), pg_input_is_valid('x', 'eigenmodel')"
+    assert db.execute(query).fetchall() == [(False, False)]

@@ -232,3 +232,17 @@ def test_without_libvips_the_error_names_the_package(db, script, package):
         with pytest.raises(psycopg.errors.FeatureNotSupported, match=f"GIF needs.*{package}"):
             grey(db, GIF)
         assert package in db.execute(INFO, [GIF]).fetchone()[3]
+
+
+@needs_libvips
+@pytest.mark.parametrize("big_tiff", [False, True])
+def test_tiffs_that_libvips_would_misread_are_refused(db, big_tiff):
+    deep = Image.fromarray(np.asarray(PICTURE.convert("L")).astype(np.uint16) * 128)
+    for cause, image, options in [
+        ("YCbCr", PICTURE.convert("YCbCr"), {}),
+        ("signed", deep, {"tiffinfo": {339: 2}}),
+    ]:
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match=cause):
+            grey(db, encode(image, "TIFF", big_tiff=big_tiff, **options))
+    as_jpeg = encode(PICTURE.convert("YCbCr"), "TIFF", compression="jpeg")
+    assert np.array_equal(grey(db, as_jpeg), pillow_grey(as_jpeg))

@@ -5,10 +5,9 @@
 #include "common/pixels/orientation.h"
 
 #define TIFF_HEADER_BYTES 8
-#define TIFF_ENTRY_BYTES 12
+#define BIG_TIFF_MAGIC 43
 #define TIFF_TAG_ORIENTATION 0x0112
 #define XMP_PROPERTY "tiff:Orientation"
-#define NO_TAG (-1)
 
 enum
 {
@@ -35,39 +34,45 @@ orientation_from_tag(uint32_t value)
 }
 
 static uint32_t
-entry_value(const uint8_t *entry, bool big_endian)
+entry_value(const uint8_t *entry, size_t value_at, bool big_endian)
 {
 	uint32_t type = read_unsigned(entry + 2, 2, big_endian);
 
 	if (type == TIFF_SHORT || type == TIFF_SIGNED_SHORT)
-		return read_unsigned(entry + 8, 2, big_endian);
-	return type == TIFF_LONG || type == TIFF_SIGNED_LONG ? read_unsigned(entry + 8, 4, big_endian)
-	                                                     : 0;
+		return read_unsigned(entry + value_at, 2, big_endian);
+	return type == TIFF_LONG || type == TIFF_SIGNED_LONG
+	           ? read_unsigned(entry + value_at, 4, big_endian)
+	           : 0;
 }
 
-static int64_t
-exif_tag(Bytes tiff)
+/* BigTIFF has 8 bytes for each offset and count. In a file under 4 GB, their upper half is zero. */
+int64_t
+tiff_tag(Bytes tiff, uint32_t tag)
 {
 	int64_t value = NO_TAG;
 
-	/* Writers copy the prefix into formats that need none, and some add it a second time. */
-	for (int i = 0; i < 2; i++)
-		skip_prefix(&tiff, EXIF_PREFIX, sizeof EXIF_PREFIX);
 	if (tiff.size < TIFF_HEADER_BYTES)
 		return NO_TAG;
 
 	bool big_endian = tiff.data[0] == 'M';
-	size_t at = read_unsigned(tiff.data + 4, 4, big_endian);
+	bool is_big = read_unsigned(tiff.data + 2, 2, big_endian) == BIG_TIFF_MAGIC;
+	size_t word = is_big ? 8 : 4, count_bytes = is_big ? 8 : 2, entry_bytes = 4 + 2 * word;
 
-	if (at + 2 > tiff.size)
+	if (tiff.size < 2 * word)
 		return NO_TAG;
 
-	uint32_t entries = read_unsigned(tiff.data + at, 2, big_endian);
+	size_t at = read_unsigned(tiff.data + (big_endian ? 2 * word - 4 : word), 4, big_endian);
 
-	for (at += 2; entries > 0 && at + TIFF_ENTRY_BYTES <= tiff.size; at += TIFF_ENTRY_BYTES)
+	if (at + count_bytes > tiff.size)
+		return NO_TAG;
+
+	uint32_t entries =
+		read_unsigned(tiff.data + at + (big_endian ? count_bytes - 2 : 0), 2, big_endian);
+
+	for (at += count_bytes; entries > 0 && at + entry_bytes <= tiff.size; at += entry_bytes)
 	{
-		if (read_unsigned(tiff.data + at, 2, big_endian) == TIFF_TAG_ORIENTATION)
-			value = entry_value(tiff.data + at, big_endian);
+		if (read_unsigned(tiff.data + at, 2, big_endian) == tag)
+			value = entry_value(tiff.data + at, 4 + word, big_endian);
 		entries--;
 	}
 	return value;
@@ -95,7 +100,11 @@ xmp_tag(Bytes xmp)
 Orientation
 orientation_from_metadata(Bytes exif, Bytes xmp)
 {
-	int64_t value = exif_tag(exif);
+	/* Writers copy the prefix into formats that need none, and some add it a second time. */
+	for (int i = 0; i < 2; i++)
+		skip_prefix(&exif, EXIF_PREFIX, sizeof EXIF_PREFIX);
+
+	int64_t value = tiff_tag(exif, TIFF_TAG_ORIENTATION);
 
 	return orientation_from_tag(value == NO_TAG ? xmp_tag(xmp) : value);
 }

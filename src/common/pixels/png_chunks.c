@@ -118,7 +118,9 @@ inflated(Text text)
 
 	uLongf size = MAX_INFLATED_TEXT;
 	uint8_t *data = host_alloc(size);
-	int status = uncompress(data, &size, text.bytes.data, text.bytes.size);
+	/* It cannot be interrupted, and empty blocks would keep it busy without filling its output. */
+	int status =
+		uncompress(data, &size, text.bytes.data, MIN(text.bytes.size, 2 * MAX_INFLATED_TEXT));
 
 	return (Bytes){data, status == Z_OK || status == Z_BUF_ERROR ? size : 0};
 }

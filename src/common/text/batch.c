@@ -10,6 +10,8 @@
 #define QUOTES "\"'"
 #define LINE_ENDS "\r\n"
 
+void (*batch_poll)(void);
+
 /* Steps over the brackets or quotes that open at `at`. The vector's parser checks that they pair.
  */
 static const char *
@@ -23,6 +25,8 @@ skip_enclosed(const char *at)
 	}
 	for (size_t depth = 0; *at; at += strcspn(at, BRACKETS))
 	{
+		if (batch_poll)
+			batch_poll();
 		depth += is_closing_bracket(*at++) ? -1 : 1;
 		if (depth == 0)
 			break;

@@ -31,6 +31,9 @@ typedef struct Batch
 	size_t length;
 } Batch;
 
+/* Unless NULL, it is called at each bracket, and may leave by a long jump. */
+extern void (*batch_poll)(void);
+
 /* A hash is a single word, whereas a list of single numbers is one vector and no batch. */
 extern Batch batch_open(const char *text, bool of_hashes);
 extern BatchStatus batch_next(Batch *batch);
