@@ -333,6 +333,13 @@ subplans_are_stable(Node *expr, PlannerInfo *root)
 	return !has_volatile_subplan(expr, root);
 }
 
+bool
+has_hashed_subplan(Node *node, void *unused)
+{
+	return node && ((IsA(node, SubPlan) && ((SubPlan *) node)->useHashTable) ||
+	                expression_tree_walker(node, has_hashed_subplan, unused));
+}
+
 static NullableDatum
 evaluate_value(Test *test, PlanState *node)
 {

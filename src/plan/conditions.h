@@ -22,4 +22,6 @@ extern bool subplans_are_stable(Node *expr, PlannerInfo *root);
 /* Replaces the steps by those of all the tests. Returns false if no row can pass. */
 extern bool evaluate_tests(List *tests, PlanState *node, TagCondition *tags);
 
+extern bool has_hashed_subplan(Node *node, void *unused);
+
 #endif

@@ -130,12 +130,20 @@ show_position(FaceScan *scan)
 {
 	ScanState *own = &scan->node.ss;
 	PlanState *plan = scan->ordinary.plan;
+
+	/* One that tests a condition on no column. */
+	while (plan && IsA(plan, ResultState))
+		plan = outerPlanState(plan);
+
 	bool is_scan =
 		plan && !scan->options.is_ordered &&
 		(IsA(plan, SeqScanState) || IsA(plan, IndexScanState) || IsA(plan, BitmapHeapScanState));
 	bool is_nearest = scan->way != WAY_ORDINARY;
+	/* A child's row has a position that means another row in its parent. */
+	bool is_one_table =
+		list_length(scan->tables) == 1 && linitial(scan->tables) == scan->spec.relation;
 
-	own->ss_currentRelation = is_nearest || is_scan ? scan->spec.relation : NULL;
+	own->ss_currentRelation = is_one_table && (is_nearest || is_scan) ? scan->spec.relation : NULL;
 	own->ss_ScanTupleSlot =
 		!is_nearest && is_scan ? ((ScanState *) plan)->ss_ScanTupleSlot : scan->slot;
 }

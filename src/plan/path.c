@@ -66,6 +66,17 @@ condition_use(const FacePath *face, RestrictInfo *condition)
 	return USE_IN_ENGINE;
 }
 
+/*
+ * Partitions share a subplan, but each hashes its rows for itself. When an outer row changes them,
+ * only the first to look is told, and face scans look late.
+ */
+static bool
+may_keep_stale_hash(const Scanned *scanned, const RestrictInfo *condition)
+{
+	return scanned->root->parent_root && scanned->rel->reloptkind != RELOPT_BASEREL &&
+	       has_hashed_subplan((Node *) condition->clause, NULL);
+}
+
 /* A row may be tested twice, or by another plan than was begun, so no condition may be volatile. */
 static bool
 study_conditions(FacePath *face, List *conditions, TupleDesc columns)
@@ -81,7 +92,8 @@ study_conditions(FacePath *face, List *conditions, TupleDesc columns)
 		if (condition->pseudoconstant)
 			continue;
 		if (contain_volatile_functions((Node *) condition) ||
-		    !subplans_are_stable((Node *) condition->clause, face->scanned.root))
+		    !subplans_are_stable((Node *) condition->clause, face->scanned.root) ||
+		    may_keep_stale_hash(&face->scanned, condition))
 			return false;
 
 		ConditionUse use = condition_use(face, condition);

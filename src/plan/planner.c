@@ -24,8 +24,8 @@ static set_rel_pathlist_hook_type next_relation_hook;
 static set_join_pathlist_hook_type next_join_hook;
 static create_upper_paths_hook_type next_upper_hook;
 
-/* Whether the statement that is being planned is a search function's own. */
-static bool is_planning_search;
+/* Of the statement that is being planned; 0 if that began before the library was loaded. */
+static int cursor_options;
 
 static bool
 is_wanted(const Scanned *scanned, const DistanceKey *key)
@@ -135,8 +135,9 @@ static bool
 offer_threshold(const Scanned *scanned)
 {
 	const PlannerInfo *root = scanned->root;
-	bool is_cursor = root->tuple_fraction > 0 && root->tuple_fraction < 1 && !root->parent_root &&
-	                 !root->parse->limitCount;
+	bool is_cursor = (cursor_options & CURSOR_OPT_FAST_PLAN) ||
+	                 (root->tuple_fraction > 0 && root->tuple_fraction < 1 && !root->parent_root &&
+	                  !root->parse->limitCount);
 	ListCell *cell;
 
 	/* WHERE CURRENT OF looks for a scan of each partition. */
@@ -233,7 +234,8 @@ offer_relation_paths(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEn
 
 	if (next_relation_hook)
 		next_relation_hook(root, rel, relid, entry);
-	if (!enable_indexscan || !describe_scanned(&scanned, root, rel, is_planning_search))
+	if (!enable_indexscan ||
+	    !describe_scanned(&scanned, root, rel, cursor_options & CURSOR_OPT_FACE_SEARCH))
 		return;
 
 	bool is_offered = offer_ordered(&scanned);
@@ -283,20 +285,20 @@ offer_join_paths(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptI
 static PlannedStmt *
 plan_query(Query *query, const char *text, int options, ParamListInfo parameters)
 {
-	bool was_planning_search = is_planning_search;
+	int outer_options = cursor_options;
 	PlannedStmt *plan;
 
 	PG_TRY();
 	{
-		is_planning_search = options & CURSOR_OPT_FACE_SEARCH;
-		if (is_planning_search)
+		cursor_options = options;
+		if (options & CURSOR_OPT_FACE_SEARCH)
 			lift_barrier_if_safe(query);
 		plan = (next_planner_hook ? next_planner_hook : standard_planner)(query, text, options,
 		                                                                  parameters);
 	}
 	PG_FINALLY();
 	{
-		is_planning_search = was_planning_search;
+		cursor_options = outer_options;
 	}
 	PG_END_TRY();
 	return plan;

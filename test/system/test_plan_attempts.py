@@ -199,10 +199,18 @@ def test_a_cursor_holds_all_that_it_may_read(faces):
 def test_both_ways_see_a_subquery_change(faces, source, probes):
     """A NULL probe takes the ordinary way, and then only the probe changes."""
     faces.execute("CREATE TABLE one AS SELECT 1 AS x; ANALYZE one; SET facevec.device = cpu")
-    query = f"""SELECT a, ARRAY(SELECT (SELECT id % 2 {source}
-                                        WHERE id % 2 NOT IN (SELECT x * a % 2 FROM one)
+    query = f"""SELECT a, ARRAY(SELECT (SELECT owner % 2 {source}
+                                        WHERE owner % 2 NOT IN (SELECT x * a % 2 FROM one)
                                         ORDER BY embedding <=> p::facevec LIMIT 1)
                                 FROM (VALUES {probes}) v (p))
                   FROM generate_series(1, 3) a"""
     assert FACE_SCAN in plan_of(faces, query)
+    assert faces.execute(query.encode()).fetchall() == without_index(faces, query)
+
+
+def test_partitions_do_not_keep_an_earlier_row_s_subquery(faces):
+    faces.execute("CREATE TABLE one AS SELECT 1 AS x; ANALYZE one; SET facevec.device = cpu")
+    query = f"""SELECT n, ARRAY(SELECT id {JOINED} WHERE id > n AND sign(album % 60) <> 1
+                                   AND ({D} < 0.2 OR id / 200 % 2 IN (SELECT x * n % 2 FROM one))
+                                 ORDER BY {D} LIMIT 5) FROM probes"""
     assert faces.execute(query.encode()).fetchall() == without_index(faces, query)

@@ -375,3 +375,33 @@ def test_a_join_under_an_unknown_limit(faces):
     faces.execute(f"PREPARE search AS {query} $1")
     assert sorted(faces.execute("EXECUTE search(5)").fetchall()) == plain_rows(faces, f"{query} 5")
     assert last_search(faces).candidates_verified < 100
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "WHERE e <-> '[0,0]' < 1.5 LIMIT 5",
+        "WHERE current_user <> 'x' AND e <-> '[0,0]' < (SELECT 9000) AND id = 1",
+        "ORDER BY e <-> '[0,0]' LIMIT 5",
+    ],
+)
+def test_current_of_never_names_a_parent_s_row_for_a_child_s(db, rest):
+    db.execute("""
+        CREATE TABLE parent (id int, e facevec(2)); CREATE TABLE child () INHERITS (parent);
+        INSERT INTO child VALUES (1, '[1,0]');
+        INSERT INTO parent SELECT i, ARRAY[i, 0] FROM generate_series(2, 5000) i;
+        CREATE INDEX ON parent USING facevec (e); CREATE INDEX ON child USING facevec (e);
+        ANALYZE; SET seq_page_cost = 100""")
+    outcomes = []
+    for uses_index in "off", "on":
+        for table in "ONLY parent", "parent":
+            with db.transaction(force_rollback=True):
+                db.execute(f"SET LOCAL enable_indexscan = {uses_index}")
+                db.execute(f"DECLARE c CURSOR FOR SELECT id FROM parent {rest}")
+                assert db.execute("FETCH c").fetchall() == [(1,)]
+                try:
+                    deleted = db.execute(f"DELETE FROM {table} WHERE CURRENT OF c RETURNING id")
+                    outcomes.append(deleted.fetchall())
+                except psycopg.errors.InvalidCursorState:
+                    outcomes.append("refused")
+    assert outcomes[:2] == outcomes[2:]
