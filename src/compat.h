@@ -81,8 +81,7 @@ check_select_privileges(Relation relation, Bitmapset *columns)
 #define schema_aclcheck pg_namespace_aclcheck
 #endif
 
-/* Under old_snapshot_threshold, which ended with 16, VACUUM may remove rows that a snapshot sees.
- */
+/* Under old_snapshot_threshold (up to 16), VACUUM may remove rows that a snapshot sees. */
 #if PG_VERSION_NUM >= 170000
 #define check_page_is_whole(snapshot, relation, page) ((void) 0)
 #define check_table_is_whole(snapshot, relation) ((void) 0)

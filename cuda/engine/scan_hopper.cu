@@ -50,8 +50,7 @@ typedef struct ProductWork
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* The largest probe_error and probe_length, as bits: floats that are not negative keep their order.
- */
+/* The largest probe_error and probe_length, as bits: non-negative floats keep their order. */
 typedef struct WidestTerms
 {
 	uint32_t error;

@@ -7,8 +7,7 @@
 /* For a block's probes. Every card allows 48 KB without being asked for more. */
 #define SHARED_BYTES (40 << 10)
 
-/* An operand is a chunk of a tile, and takes 16 registers a lane. That decides how many blocks fit.
- */
+/* An operand is a chunk of a tile, and takes 16 registers a lane, which limits the blocks. */
 #define RESIDENT_BLOCKS(operands) ((operands) <= 1 ? 5 : (operands) <= 4 ? 4 : 2)
 #define WIDE_RESIDENT_BLOCKS 3
 

@@ -19,8 +19,7 @@
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* The core of the next 16 bytes follows at once, and that of the next 8 probes after `group_bytes`.
- */
+/* The core of the next 16 bytes follows at once, that of the next 8 probes after `group_bytes`. */
 DEVICE uint64_t
 describe_probes(const void *first_core, uint32_t group_bytes)
 {

@@ -18,8 +18,7 @@
 #include "privacy.h"
 #include "search/route.h"
 
-/* A copy of the reply; NULL, with length 0, if the engine is not running and need not be started.
- */
+/* A copy of the reply; NULL, with length 0, if the engine is down and need not be started. */
 static void *
 ask_engine(Operation operation, const void *request, size_t request_length, bool start,
            size_t *length)

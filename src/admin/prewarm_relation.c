@@ -14,7 +14,7 @@
 #include "target/arguments.h"
 #include "target/target.h"
 
-/* The engine encodes layers only while nobody asks it anything, so this asks seldom. */
+/* The engine encodes layers fastest while nobody asks it anything, so this asks seldom. */
 #define POLL_MS 10
 
 static bool

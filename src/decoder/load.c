@@ -77,16 +77,14 @@ advance(int status, VipsImage *const *next)
 	current = *next;
 }
 
-/* Alpha is ignored, so a transparent pixel has its palette's colour. libvips would make it black.
- */
+/* Alpha is ignored, so a transparent pixel has its palette's colour. libvips makes it black. */
 static void
 make_first_frame_opaque(uint8_t *gif, size_t size)
 {
 	uint8_t flags = size > GIF_FLAGS_AT ? gif[GIF_FLAGS_AT] : 0;
 	size_t at = GIF_HEADER_BYTES + (flags & GIF_HAS_PALETTE ? 6 << (flags & GIF_PALETTE_BITS) : 0);
 
-	/* An extension is its mark, a label, and then pieces that start with their lengths, up to a 0.
-	 */
+	/* An extension is its mark, a label, and pieces that start with their lengths, up to a 0. */
 	for (; at + 3 < size && gif[at] == GIF_EXTENSION; at++)
 	{
 		if (gif[at + 1] == GIF_GRAPHIC_CONTROL)

@@ -197,8 +197,7 @@ add_page_inserts(List *inserts, Relation heap, BlockNumber block)
 	return inserts;
 }
 
-/* The places of this subtransaction's inserts. New rows are mostly at the end, so it starts there.
- */
+/* The places of this subtransaction's inserts. It starts at the end, where new rows mostly are. */
 static List *
 find_inserts(Relation heap, int64 most)
 {
@@ -217,8 +216,7 @@ find_inserts(Relation heap, int64 most)
 	return inserts;
 }
 
-/* A query reads the rows, so that privileges and policies apply. Counts those that a policy hides.
- */
+/* A query reads the rows, so that privileges and policies apply. Counts the hidden ones. */
 static List *
 read_inserts(Relation table, Relation heap, int64 most, int *hidden)
 {

@@ -9,8 +9,7 @@ typedef struct EnrolmentLock EnrolmentLock;
 /* Waits for every open transaction that has enrolled a row that may pass. `filter` may be NULL. */
 extern EnrolmentLock *enrolment_lock(Relation table, const JsonFilter *filter);
 
-/* Keeps it until the transaction ends, and extends it to a stored row, which may fail the filter.
- */
+/* Holds it until the transaction ends; extends it to a stored row, which may fail the filter. */
 extern void enrolment_lock_keep(EnrolmentLock *lock, Datum row);
 
 /* For an enrolment that has stored nothing. */

@@ -27,8 +27,7 @@ optional_text(FunctionCallInfo fcinfo, int n)
 	return has_argument(fcinfo, n) ? text_argument(fcinfo, n) : NULL;
 }
 
-/* The first argument names the relation. metric, col and filter follow one another from `metric`.
- */
+/* The first argument names the relation. metric, col and filter come in turn from `metric`. */
 extern Gallery gallery_open(FunctionCallInfo fcinfo, int metric, bool has_threshold);
 
 /* A second relation, whose faces are to be compared with the gallery's. */

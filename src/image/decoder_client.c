@@ -1,5 +1,4 @@
-/* Starts this backend's facevec-decoder, gives it files, and ends it if it fails or is cancelled.
- */
+/* Starts this backend's facevec-decoder, gives it files, and ends it on failure or cancel. */
 #include "postgres.h"
 
 #include <fcntl.h>

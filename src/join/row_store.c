@@ -1,5 +1,4 @@
-/* A kept row is its value and then what row_write() makes. Its root is its place among the bytes.
- */
+/* A kept row is its value, then what row_write() makes. Its root is its place among the bytes. */
 #include "postgres.h"
 
 #include "commands/tablespace.h"

@@ -23,8 +23,7 @@
 /* A piece is shared among the workers, but passing a task costs about as much as this many. */
 #define FEWEST_TASK_CANDIDATES 64
 
-/* With more candidates a row, most are likely to cross groups, and listing the groups is cheaper.
- */
+/* With more candidates a row, most probably cross groups, and listing the groups is cheaper. */
 #define MOST_GROUPED_CANDIDATES 32
 /* The rows that go to tiles when their candidates do not fit one reply. */
 #define ROWS_PAST_LARGE_REPLY (32 * TEMPORARY_BLOCK_ROWS)
@@ -45,8 +44,7 @@ typedef struct SelfJoin
 	int workers;
 	bool engine_failed;
 
-	/* The table's own cache, while it serves. It has given the pairs with a row before the block.
-	 */
+	/* The table's own cache, while it serves. It gave the pairs with a row before the block. */
 	Mirror *mirror;
 	BlockNumber next_block;
 	uint64 rows_joined;
@@ -61,8 +59,7 @@ typedef struct SelfJoin
 	double all_pairs;
 	double earlier_pairs;
 
-	/* The rows from `done` up to `tiles_end` go to tiles, and the first tile next meets this row.
-	 */
+	/* Rows from `done` up to `tiles_end` go to tiles, and the first tile next meets this row. */
 	uint32 tiles_end;
 	uint32 next_met;
 

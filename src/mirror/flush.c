@@ -34,8 +34,7 @@ typedef struct Moment
 	XLogRecPtr wal_end;
 } Moment;
 
-/* The insert position lies past the header of a page that has no record yet, and so may not exist.
- */
+/* The insert position lies past the header of a page that has no record yet, so may not exist. */
 static XLogRecPtr
 end_of_last_record(void)
 {

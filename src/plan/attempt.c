@@ -85,8 +85,7 @@ decide(AttemptNode *own)
 	TupleTableSlot *row;
 
 	choose(own, linitial(own->node.custom_ps), limit);
-	/* When a locked row is tested again, each scan gives its row once, so only one child may run.
-	 */
+	/* When a locked row is tested again, each scan gives its row once, so only one child runs. */
 	own->attempt.is_open = !own->node.ss.ps.state->es_epq_active;
 	own->attempt.has_failed = false;
 	for (; needed > 0 && (row = read_chosen(own)) && !own->attempt.has_failed; needed--)

@@ -1,5 +1,4 @@
-/* Finds the ordered paths that depend on a joined face scan, and plans the attempt node over them.
- */
+/* Finds the ordered paths that depend on a joined face scan, and puts the attempt node on top. */
 #include "postgres.h"
 
 #include "optimizer/optimizer.h"

@@ -22,6 +22,7 @@ extern bool subplans_are_stable(Node *expr, PlannerInfo *root);
 /* Replaces the steps by those of all the tests. Returns false if no row can pass. */
 extern bool evaluate_tests(List *tests, PlanState *node, TagCondition *tags);
 
+/* A walker. Such a subplan keeps its hash table from one scan to the next. */
 extern bool has_hashed_subplan(Node *node, void *unused);
 
 #endif

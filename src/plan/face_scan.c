@@ -1,5 +1,4 @@
-/* The executor node of a face scan: it sets the search up, and changes way when that is abandoned.
- */
+/* The executor node of a face scan: sets the search up, and changes way when that is abandoned. */
 #include "postgres.h"
 
 #include "access/parallel.h"

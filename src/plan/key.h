@@ -44,8 +44,7 @@ typedef struct DistanceKey
 /* NULL unless the expression is a key on a column of this relation, of the range table. */
 extern DistanceKey *match_key(Expr *expr, Index relid);
 
-/* For a condition that only near rows pass: its key, and the value that the key is compared with.
- */
+/* For a condition that only near rows pass: its key, and the value that it is compared with. */
 extern DistanceKey *match_threshold(Expr *condition, Index relid, Expr **limit);
 
 /* Whether they follow the same distance, if their probes prove equal. */

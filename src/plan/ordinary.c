@@ -193,8 +193,7 @@ fill_sort(FaceScan *scan)
 	return NULL;
 }
 
-/* NULL at the end. Past the bound of the first sort, the plan is read again into an unbounded one.
- */
+/* NULL at the end. Past the first sort's bound, the plan is read again into an unbounded one. */
 static TupleTableSlot *
 next_sorted(FaceScan *scan, NullableDatum *key, bool *has_key)
 {

@@ -95,8 +95,7 @@ make_scan_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist
 	plan->scan.plan.targetlist = tlist;
 	plan->scan.scanrelid = rel->relid;
 	plan->custom_plans = children;
-	/* Copies, since the ordinary plan has the same conditions and the server edits them in place.
-	 */
+	/* Copies: the ordinary plan has the same conditions and the server edits them in place. */
 	plan->custom_exprs = copyObject(list_make4(face->goal.key->expr, conditions,
 	                                           usable_limit(face, root->parse->limitCount),
 	                                           usable_limit(face, root->parse->limitOffset)));

@@ -31,8 +31,7 @@ extern JsonFilter *filter_parse(const ScanSpec *spec, Jsonb *json);
 /* Whether the planner may have a better way than the engine to the rows that pass. */
 extern bool filter_wants_planner(const JsonFilter *filter);
 
-/* The OIDs of those partitions of `parent` that may hold a row that passes. `filter` may be NULL.
- */
+/* OIDs of the partitions of `parent` that may hold a row that passes. `filter` may be NULL. */
 extern List *filter_partitions(const JsonFilter *filter, Relation parent);
 
 #endif

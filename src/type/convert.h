@@ -23,8 +23,7 @@ extern Facehash convert_to_facehash(Datum datum, Oid type);
 /* What the type's output function prints. */
 extern char *datum_to_text(Datum datum, Oid type);
 
-/* Converts an argument by its type in the call. Raises an error for a type that does not convert.
- */
+/* Converts an argument by its type in the call. A type that does not convert is an error. */
 extern Facevec *argument_as_facevec(FunctionCallInfo fcinfo, int argument);
 extern Facehash argument_as_facehash(FunctionCallInfo fcinfo, int argument);
 

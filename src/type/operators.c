@@ -123,8 +123,7 @@ SQL_FUNCTION(facevec_divide)
 	PG_RETURN_POINTER(scaled(PG_GETARG_FACEVEC(0), 1, PG_GETARG_FLOAT8(1)));
 }
 
-/* The parser takes the untyped 2 of v * '2' or v * $1 for a vector, so one value scales the other.
- */
+/* The parser takes the untyped 2 of v * '2' or v * $1 for a vector, so a lone value scales. */
 SQL_FUNCTION(facevec_multiply_elements)
 {
 	Facevec *a = PG_GETARG_FACEVEC(0), *b = PG_GETARG_FACEVEC(1);

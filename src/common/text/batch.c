@@ -12,8 +12,7 @@
 
 void (*batch_poll)(void);
 
-/* Steps over the brackets or quotes that open at `at`. The vector's parser checks that they pair.
- */
+/* Steps over the brackets or quotes that open at `at`. The parser checks that they pair. */
 static const char *
 skip_enclosed(const char *at)
 {

@@ -41,8 +41,7 @@ typedef struct ShardSearch
 	const Filter *filter;
 	ChosenRows *chosen; /* left alone if the filter has no steps */
 
-	/* Unless NULL, a back end may set it and stop once every threshold is below its probe's limit.
-	 */
+	/* Unless NULL, a back end may set it and stop once each threshold is below its limit. */
 	bool *is_cut;
 } ShardSearch;
 

@@ -1,5 +1,4 @@
-/* Work that is too long to do between two searches, and touches nothing that the main thread owns.
- */
+/* Work that takes too long for the main thread, and touches nothing that it owns. */
 #ifndef FACEVEC_ENGINE_BASE_BACKGROUND_H
 #define FACEVEC_ENGINE_BASE_BACKGROUND_H
 

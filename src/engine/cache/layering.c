@@ -8,8 +8,7 @@
 #include "engine/codec/codec.h"
 #include "engine/codec/layers.h"
 
-/* Every search follows up every blank row, which costs it a few per cent at one row in this many.
- */
+/* Every search follows up every blank row, which costs a few per cent at one row in this many. */
 #define ROWS_PER_BLANK 1024
 
 #define RETRY_SECONDS 60.0

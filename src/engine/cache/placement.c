@@ -5,8 +5,7 @@
 #include "engine/cache/eviction.h"
 #include "engine/codec/codec.h"
 
-/* Smaller segments would be mostly padding and page tables; larger ones are hard to find on a GPU.
- */
+/* Smaller segments would be mostly padding and page tables; larger ones are scarce on a GPU. */
 #define SMALLEST_SEGMENT ((size_t) 128 << 10)
 #define LARGEST_SEGMENT ((size_t) 2 << 30)
 
@@ -209,8 +208,7 @@ make_room_for_slots(Cache *cache, size_t slots)
 
 	while (cache->store.capacity < slots)
 	{
-		/* A cache that will not fit anyway takes only what is free, in case the estimate is high.
-		 */
+		/* A cache that will not fit anyway takes only what is free, as estimates can be high. */
 		bool hopeful = could_fit(cache, expected, cache->store.layout.tag_count);
 		size_t rows = next_segment_rows(&cache->store, expected, devices.gpus);
 

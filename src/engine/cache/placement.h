@@ -4,8 +4,7 @@
 
 #include "engine/cache/cache.h"
 
-/* Planes are added only up to these shares of a limit, so that the next insert does not drop them.
- */
+/* Planes are added only up to these shares of a limit, lest the next insert drop them. */
 #define FINE_SHARE 0.45
 #define SKETCH_SHARE 0.75
 

@@ -50,8 +50,7 @@ extern bool store_grow(Store *store, Device *device, uint32_t rows, size_t room)
 /* What the segments would take for a tier under another layout. */
 extern size_t store_tier_size(const Store *store, const CodeLayout *layout, Tier tier);
 
-/* Changes to a layout that has this tier too, with all its planes zero. False if memory is lacking.
- */
+/* Changes to a layout that has this tier too, with all its planes zero. False without memory. */
 extern bool store_add_tier(Store *store, CodeLayout layout, Tier tier);
 
 extern void store_drop_tier(Store *store, Tier tier);

@@ -16,8 +16,7 @@ test_rows_as(StepKind kind, FilterStep step, const int64_t *restrict places,
 		results[i] = passes_test(kind, &step, places, values[i], states[i]);
 }
 
-/* Up to here, comparing a row with every member is quicker than its hash and two scattered loads.
- */
+/* Up to here, comparing a row with every member beats its hash and two scattered loads. */
 #define SMALL_TABLE_PLACES 32
 
 ANY_DEVICE void

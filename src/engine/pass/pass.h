@@ -56,8 +56,7 @@ extern size_t candidates_with_room(void);
 /* Leaves it with no cache, no probe and a filter that chooses every row, and frees long lists. */
 extern void pass_reset(Pass *pass);
 
-/* `tags` are a SearchedCache's, or NULL. Returns false, and adds nothing, if the cache lacks one.
- */
+/* `tags` are a SearchedCache's, or NULL. Adds nothing and returns false if the cache lacks one. */
 extern bool pass_add_cache(Pass *pass, Cache *cache, const TagId tags[MAX_TAGS]);
 
 /* How many probes make a pass that is efficient, or with `brief` one that delays others little. */

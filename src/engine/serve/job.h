@@ -5,16 +5,14 @@
 #include "engine/serve/client.h"
 #include "engine/pass/pass.h"
 
-/* With so many candidates, 24 MB, a job replies with what it has, and the client asks for the rest.
- */
+/* With so many candidates, 24 MB, a job sends what it has, and the client asks for the rest. */
 #define REPLY_CANDIDATES ((size_t) 1 << 20)
 
 typedef struct Job Job;
 
 typedef struct JobKind
 {
-	/* Gives the pass its caches, metric and filter. If one is stale it replies, and returns false.
-	 */
+	/* Gives the pass its caches, metric and filter. If one is stale it replies, and fails. */
 	bool (*aim)(Job *job, Pass *pass);
 
 	/* Whether a shareable job would aim the pass as `first` did. */
