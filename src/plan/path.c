@@ -14,6 +14,7 @@
 #include "plan/conditions.h"
 #include "heap/spec.h"
 #include "plan/face_path.h"
+#include "plan/kept_plans.h"
 
 /* A guess for a column that declares none. */
 #define USUAL_DIMS 256
@@ -226,6 +227,8 @@ add_face_path(const Scanned *scanned, ScanGoal goal)
 	if ((face->hides_by_any_condition && face->options.query_may_discard) ||
 	    !study_relation(face, parameters) || (goal.ends_at_limit && !has_usable_limit(face)))
 		return false;
+	if (face->options.query_may_discard)
+		reserve_plan_for_own_use();
 
 	/* The server sorts all rows within a threshold better, since it need not carry their faces. */
 	if (goal.order && !goal.outer && face->has_threshold && planned_rows_needed(face) == 0)

@@ -13,6 +13,7 @@
 #include "compat.h"
 #include "plan/attempt.h"
 #include "plan/barrier.h"
+#include "plan/kept_plans.h"
 #include "plan/lookahead.h"
 #include "plan/path.h"
 #include "plan/planner.h"
@@ -310,6 +311,7 @@ install_planner_hooks(void)
 	RegisterCustomScanMethods(&face_scan_methods);
 	RegisterCustomScanMethods(&lookahead_methods);
 	RegisterCustomScanMethods(&attempt_methods);
+	install_definer_hook();
 	next_planner_hook = planner_hook;
 	planner_hook = plan_query;
 	next_relation_hook = set_rel_pathlist_hook;

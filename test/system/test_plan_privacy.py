@@ -222,6 +222,25 @@ def test_definer_functions_that_hide_rows_in_the_scan(tenants, device, body):
     assert near == far
 
 
+def test_a_plan_that_the_definer_made_for_itself_serves_no_caller(tenants):
+    """As in a pool's session. The join would look up each hidden row that is near."""
+    tenants.execute("""
+        CREATE TABLE shown AS SELECT id FROM t WHERE tenant = 0;
+        CREATE INDEX ON shown (id); ANALYZE;
+        CREATE FUNCTION helper(p facevec) RETURNS SETOF int LANGUAGE plpgsql AS $$ BEGIN
+            RETURN QUERY SELECT id + (0 * random())::int FROM t JOIN shown USING (id)
+                          ORDER BY e <-> p LIMIT 3; END $$;
+        CREATE FUNCTION near(p facevec) RETURNS SETOF int LANGUAGE sql SECURITY DEFINER
+            AS 'SELECT helper(p)';
+        SET plan_cache_mode = force_generic_plan; SET seq_page_cost = 100""")
+    for _ in range(2):  # The first may be planned again, for the new statistics.
+        tenants.execute(f"SELECT helper({FAR})")
+    assert last_search(tenants).path is not None
+    tenants.execute(f"SET ROLE pg_monitor; SELECT near({FAR})")
+    near, far = (observed(tenants, f"SELECT near({probe})") for probe in (NEAR, FAR))
+    assert near == far
+
+
 def test_a_cursor_of_a_definer_function_leaves_no_figures(tenants):
     tenants.execute("""
         CREATE FUNCTION near(p facevec) RETURNS refcursor LANGUAGE plpgsql SECURITY DEFINER AS $$
