@@ -28,6 +28,13 @@ def cluster():
         yield server
 
 
+@pytest.fixture(scope="module")
+def cluster_with_spare_slots():
+    """For tests that count their workers, since one that has left frees its slot a little later."""
+    with Cluster({"max_worker_processes": 32, "max_parallel_workers": 32}) as server:
+        yield server
+
+
 @pytest.fixture
 def empty_database(cluster):
     name = f"test_{next(database_numbers)}"

@@ -191,6 +191,11 @@ def test_compressed_files_give_the_model_of_their_pixels(on_device):
         model([*files, files[0][:-50], *files], "4")
 
 
+@pytest.fixture(scope="module")
+def cluster(cluster_with_spare_slots):
+    return cluster_with_spare_slots
+
+
 @pytest.fixture
 def launched(db):
     """Makes any work worth parallel workers, and lists how many each wave has had."""

@@ -3,7 +3,6 @@
 import numpy as np
 import psycopg
 import pytest
-from harness.cluster import Cluster
 from searching import last_search, load, use_device
 
 JOBS = {
@@ -21,10 +20,8 @@ JOBS = {
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    """With slots to spare, since a worker that has left frees its own a little later."""
-    with Cluster({"max_worker_processes": 32, "max_parallel_workers": 32}) as server:
-        yield server
+def cluster(cluster_with_spare_slots):
+    return cluster_with_spare_slots
 
 
 def make(db, partitioned=False):
