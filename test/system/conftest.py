@@ -30,7 +30,7 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def cluster_with_spare_slots():
-    """For tests that count their workers, since one that has left frees its slot a little later."""
+    """For tests that count their workers, since upkeep and workers that have left hold slots."""
     with Cluster({"max_worker_processes": 32, "max_parallel_workers": 32}) as server:
         yield server
 
