@@ -39,3 +39,9 @@ def check_plan(db: Connection, query: str) -> list[Any]:
     assert [repr(row[-1]) for row in rows] == [repr(row[-1]) for row in expected], query
     assert sorted(map(repr, rows)) == sorted(map(repr, expected)), query
     return rows
+
+
+def without_index(db, query):
+    with db.transaction(force_rollback=True):
+        db.execute("SET LOCAL enable_indexscan = off")
+        return db.execute(query.encode()).fetchall()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psycopg
+from harness.processes import wait_until
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -98,3 +99,9 @@ def check(
     assert found == expected, f"{table} k={k} {metric} {options}: {found[:12]} != {expected[:12]}"
     assert went_by(report, path), report
     return found
+
+
+def wait_until_blocked(observer, db, running):
+    """Or until `running`, the future of its statement, is done."""
+    blockers = f"SELECT pg_blocking_pids({db.info.backend_pid})"
+    wait_until(lambda: running.done() or observer.execute(blockers).fetchall()[0][0])

@@ -394,7 +394,5 @@ def test_an_enrolment_that_waited_sees_the_first_child(cluster, db):
             first.execute("CREATE TABLE child () INHERITS (g)")
             first.execute(enrol.format("[0,0]", "child"))
             second = pool.submit(lambda: db.execute(enrol.format("[0,0]", "g")).fetchall())
-            waits = f"SELECT FROM pg_locks WHERE NOT granted AND pid = {db.info.backend_pid}"
-            while not second.done() and not first.execute(waits).rowcount:
-                time.sleep(0.01)
+            wait_until_blocked(first, db)
         assert second.result() == [(False,)]

@@ -2,13 +2,12 @@
 
 import contextlib
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from plans import FACE_SCAN, check_plan, load_faces, plan_of
-from searching import last_search
+from plans import FACE_SCAN, check_plan, load_faces, plan_of, without_index
+from searching import last_search, wait_until_blocked
 
 PROBE = "'[0.3,-1,2,0.5,0,1,-0.2,0.7]'"
 D = f"(embedding <=> {PROBE})"
@@ -122,12 +121,6 @@ def test_values_out_of_line_make_a_large_limit_worth_the_engine(db, source):
     assert "Ordinary Scans" not in plan_of(db, f"(ANALYZE) {query}")
 
 
-def without_index(db, query):
-    with db.transaction():
-        db.execute("SET LOCAL enable_indexscan = off")
-        return db.execute(query.encode()).fetchall()
-
-
 @pytest.mark.parametrize(
     "query",
     [
@@ -166,13 +159,7 @@ def test_a_locked_row_that_has_changed_is_kept(cluster, faces):
         with writer.transaction():
             writer.execute("UPDATE photos SET album = 1 WHERE id = 0")
             found = pool.submit(lambda: faces.execute(query).fetchall())
-            while (
-                not found.done()
-                and not writer.execute(
-                    "SELECT FROM pg_locks WHERE NOT granted AND pid = %s", [faces.info.backend_pid]
-                ).rowcount
-            ):
-                time.sleep(0.01)
+            wait_until_blocked(writer, faces, found)
         assert found.result() == expected
 
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import psycopg
 import pytest
-from plans import FACE_SCAN, check_plan, load_faces, plan_of
+from plans import FACE_SCAN, check_plan, load_faces, plan_of, without_index
 from searching import last_search
 
 PROBE = "'[0.3,-1,2,0.5,0,1,-0.2,0.7]'"
@@ -38,9 +38,7 @@ def faces(request, db, device):
 
 
 def plain_rows(db, query):
-    with db.transaction(force_rollback=True):
-        db.execute("SET LOCAL enable_indexscan = off")
-        return sorted(db.execute(query.encode()).fetchall())
+    return sorted(without_index(db, query))
 
 
 def same_rows(db, query):

@@ -1,11 +1,10 @@
 """A search reads the table that its statement named, as that statement's snapshot saw it."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from searching import use_device
+from searching import use_device, wait_until_blocked
 
 RETRY = psycopg.errors.SerializationFailure
 # The first is known when the statement is planned, and the second only when it runs.
@@ -28,14 +27,6 @@ def table(db):
 def other(cluster, db):
     with cluster.connect(db.info.dbname) as connection:
         yield connection
-
-
-def wait_until_blocked(observer, db, running):
-    while (
-        not running.done()
-        and not ids(observer, f"SELECT pg_blocking_pids({db.info.backend_pid})")[0]
-    ):
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize(
