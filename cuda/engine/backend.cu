@@ -19,7 +19,8 @@ extern "C"
 
 /* Allocating takes milliseconds, so buffers grow in large steps, and small ones are kept. */
 #define SMALLEST_BUFFER ((size_t) 1 << 20)
-#define KEPT_BUFFER ((size_t) 8 << 20)
+#define KEPT_HOST_BUFFER ((size_t) 8 << 20)
+#define KEPT_CARD_BUFFER ((size_t) 64 << 20)
 
 /* Copying less takes less time than handing it to a thread. */
 #define COPY_PIECE ((size_t) 256 << 10)
@@ -139,7 +140,8 @@ gpu_release(void *context, void *memory, size_t bytes)
 static void
 buffer_scrub(Gpu *gpu, Buffer *buffer, bool held_faces)
 {
-	bool unneeded = buffer->dirty == 0 && buffer->capacity > KEPT_BUFFER;
+	bool unneeded = buffer->dirty == 0 &&
+	                buffer->capacity > (buffer->on_host ? KEPT_HOST_BUFFER : KEPT_CARD_BUFFER);
 
 	if (unneeded || (held_faces && buffer->dirty > 0))
 	{
@@ -172,6 +174,7 @@ gpu_close(void *context)
 	for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
 		buffer_free(gpu, buffers[i]);
 	cudaStreamDestroy(gpu->launcher.stream);
+	cudaStreamDestroy(gpu->side_stream);
 	free(gpu);
 }
 
@@ -210,7 +213,7 @@ cuda_open(int number, Device *device)
 {
 	cudaDeviceProp card;
 	cudaFuncAttributes code;
-	cudaStream_t stream;
+	cudaStream_t stream, side_stream;
 	cudaError_t error = cudaGetDeviceProperties(&card, number);
 
 	if (!error && 10 * card.major + card.minor < OLDEST_ARCHITECTURE)
@@ -218,6 +221,7 @@ cuda_open(int number, Device *device)
 	error = error ? error : cudaSetDevice(number);
 	error = error ? error : cudaFuncGetAttributes(&code, specimen);
 	error = error ? error : cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+	error = error ? error : cudaStreamCreateWithFlags(&side_stream, cudaStreamNonBlocking);
 	if (error)
 	{
 		log_line("GPU %d is not used: %s", number, cudaGetErrorString(error));
@@ -228,6 +232,7 @@ cuda_open(int number, Device *device)
 	Gpu *gpu = (Gpu *) allocate_zeroed(1, sizeof(Gpu));
 	gpu->number = number;
 	gpu->launcher = Launcher{stream, (uint32_t) card.multiProcessorCount, kernels_can_overlap()};
+	gpu->side_stream = side_stream;
 	gpu->records.on_host = gpu->inputs.on_host = gpu->outputs.on_host = true;
 	*device = Device{&cuda_backend, gpu, {"", 0, card.totalGlobalMem, true, 0, 0}};
 	device->info.units = card.multiProcessorCount;

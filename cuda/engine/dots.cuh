@@ -12,6 +12,7 @@
 
 #define LANE_ROWS 4
 #define LANE_PROBES 2
+#define ROW_TEAM 4 /* lanes that share a row */
 
 #define LOW_NIBBLES 0x0F0F0F0Fu
 
@@ -21,20 +22,7 @@ typedef enum CodeFormat
 {
 	FORMAT_NIBBLES, /* one plane of nibbles */
 	FORMAT_JOINED,  /* the high and the low plane, joined into bytes */
-	FORMAT_BYTES,   /* the sketch */
 } CodeFormat;
-
-DEVICE Plane
-codes_plane(CodeFormat format)
-{
-	return format == FORMAT_BYTES ? PLANE_SKETCH : PLANE_HIGH;
-}
-
-ANY_DEVICE uint32_t
-chunks_of(uint32_t width)
-{
-	return (width + CHUNK_BYTES - 1) / CHUNK_BYTES;
-}
 
 DEVICE uint32_t
 lane_row(int r)
@@ -88,12 +76,6 @@ template <CodeFormat FORMAT>
 DEVICE uint32_t
 unpack_word(uint32_t word, uint32_t low, bool upper)
 {
-	/*
-	 * Sketch codes have 7 bits, so this mask changes no value. It makes the compiler copy the words
-	 * into operand order once, and not again for each matrix instruction.
-	 */
-	if (FORMAT == FORMAT_BYTES)
-		return word & 0x7F7F7F7Fu;
 	if (FORMAT == FORMAT_NIBBLES)
 		return (upper ? word >> 4 : word) & LOW_NIBBLES;
 	return upper ? (word & ~LOW_NIBBLES) | (low >> 4 & LOW_NIBBLES)
@@ -104,6 +86,7 @@ unpack_word(uint32_t word, uint32_t low, bool upper)
 typedef struct LaneBytes
 {
 	const uint8_t *row[LANE_ROWS];
+	uint32_t step;    /* to the next chunk */
 	ptrdiff_t to_low; /* from the high plane, if they are joined */
 } LaneBytes;
 
@@ -111,6 +94,14 @@ DEVICE const uint8_t *
 lane_bytes(const Plan *plan, const Span *span, Plane plane, uint32_t row)
 {
 	return stored_byte(&plan->shard.layout, span, plane, row, threadIdx.x % 4 * sizeof(uint4));
+}
+
+/* A layer is one chunk wide, and the next chunk is the next layer. */
+DEVICE uint32_t
+step_in(const Plan *plan, const Span *span, Plane plane)
+{
+	return plane >= PLANE_LAYER ? span->plane[PLANE_LAYER + 1] - span->plane[PLANE_LAYER]
+	                            : chunk_step(plan->shard.layout.half);
 }
 
 DEVICE bool
@@ -135,18 +126,25 @@ tile_bytes(const Plan *plan, Tile tile, Plane plane)
 #pragma unroll
 	for (int r = 0; r < LANE_ROWS; r++)
 		bytes.row[r] = lane_bytes(plan, tile.span, plane, row_to_read(tile, lane_row(r)));
+	bytes.step = step_in(plan, tile.span, plane);
 	bytes.to_low = tile.span->plane[PLANE_LOW] - tile.span->plane[PLANE_HIGH];
 	return bytes;
 }
 
-/* A chunk of nibbles makes two operands: the lower dimensions, and the upper. */
-#define HALVES(format) ((format) == FORMAT_BYTES ? 1 : 2)
+/* The `piece`-th 16 bytes from the start of a chunk of a probe's code. */
+DEVICE uint4
+code_piece(ProbeCodes codes, uint32_t probe, int upper, uint32_t chunk, uint32_t piece)
+{
+	uint32_t group_chunk = (probe / PROBE_GROUP * HALVES + upper) * codes.chunks + chunk;
+
+	return __ldg((const uint4 *) codes.bytes +
+	             (group_chunk * WARP + probe % PROBE_GROUP * ROW_TEAM + piece));
+}
 
 /* Reads `CHUNKS` chunks from `first` on, with all their loads in flight at once. */
 template <CodeFormat FORMAT, int CHUNKS>
 DEVICE void
-read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint32_t width,
-              uint32_t first)
+read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint32_t first)
 {
 	uint4 packed[CHUNKS][LANE_ROWS], low[CHUNKS][LANE_ROWS] = {};
 
@@ -155,7 +153,7 @@ read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint3
 #pragma unroll
 		for (int r = 0; r < LANE_ROWS; r++)
 		{
-			const uint8_t *address = bytes->row[r] + (first + c) * chunk_step(width);
+			const uint8_t *address = bytes->row[r] + (first + c) * bytes->step;
 			packed[c][r] = load_streaming(address);
 			if (FORMAT == FORMAT_JOINED)
 				low[c][r] = load_streaming(address + bytes->to_low);
@@ -167,7 +165,7 @@ read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint3
 #pragma unroll
 		for (int r = 0; r < LANE_ROWS; r++)
 #pragma unroll
-			for (int upper = 0; upper < HALVES(FORMAT); upper++)
+			for (int upper = 0; upper < HALVES; upper++)
 				operands[upper][c][r] =
 					make_uint4(unpack_word<FORMAT>(packed[c][r].x, low[c][r].x, upper),
 				               unpack_word<FORMAT>(packed[c][r].y, low[c][r].y, upper),
@@ -175,42 +173,41 @@ read_operands(uint4 operands[][CHUNKS][LANE_ROWS], const LaneBytes *bytes, uint3
 				               unpack_word<FORMAT>(packed[c][r].w, low[c][r].w, upper));
 }
 
-/* `codes` points at the lane's bytes of the first group. */
 template <CodeFormat FORMAT, int GROUPS, int CHUNKS>
 DEVICE void
-add_chunks(LaneDots dots[GROUPS], const LaneBytes *bytes, uint32_t width, uint32_t first,
-           const uint4 *codes)
+add_chunks(LaneDots dots[GROUPS], const LaneBytes *bytes, uint32_t first, ProbeCodes codes,
+           uint32_t piece)
 {
-	uint32_t chunks = chunks_of(width);
-	uint4 operands[HALVES(FORMAT)][CHUNKS][LANE_ROWS];
+	uint4 operands[HALVES][CHUNKS][LANE_ROWS];
 
-	read_operands<FORMAT, CHUNKS>(operands, bytes, width, first);
+	read_operands<FORMAT, CHUNKS>(operands, bytes, first);
 #pragma unroll
 	for (int c = 0; c < CHUNKS; c++)
 #pragma unroll
-		for (int upper = 0; upper < HALVES(FORMAT); upper++)
+		for (int upper = 0; upper < HALVES; upper++)
 #pragma unroll
 			for (int g = 0; g < GROUPS; g++)
-				multiply_chunk(
-					dots[g], operands[upper][c],
-					__ldg(codes + ((g * HALVES(FORMAT) + upper) * chunks + first + c) * WARP));
+				multiply_chunk(dots[g], operands[upper][c],
+				               code_piece(codes, (blockIdx.x * GROUPS + g) * PROBE_GROUP, upper,
+				                          first + c, piece));
 }
 
-/* Adds the products of the warp's rows, of any width, with the block's probes. */
+/*
+ * Adds the products of the first `chunks` of the warp's rows with the block's probes. `piece` is
+ * the lane's of a group's chunk: its own number gives each column its own probe.
+ */
 template <CodeFormat FORMAT, int GROUPS>
 DEVICE void
-add_dots(LaneDots dots[GROUPS], const Plan *plan, LaneBytes bytes)
+add_dots(LaneDots dots[GROUPS], LaneBytes bytes, uint32_t chunks, ProbeCodes codes, uint32_t piece)
 {
-	uint32_t width = plan->shard.layout.width[codes_plane(FORMAT)], chunk = 0;
-	size_t block_codes = (size_t) blockIdx.x * GROUPS * PROBE_GROUP * plan->code_bytes;
-	const uint4 *codes = (const uint4 *) (plan->codes + block_codes) + lane();
+	uint32_t chunk = 0;
 
 #pragma unroll 1
-	for (; FORMAT == FORMAT_NIBBLES && chunk + 1 < chunks_of(width); chunk += 2)
-		add_chunks<FORMAT, GROUPS, 2>(dots, &bytes, width, chunk, codes);
+	for (; FORMAT == FORMAT_NIBBLES && chunk + 1 < chunks; chunk += 2)
+		add_chunks<FORMAT, GROUPS, 2>(dots, &bytes, chunk, codes, piece);
 #pragma unroll 1
-	for (; chunk < chunks_of(width); chunk++)
-		add_chunks<FORMAT, GROUPS, 1>(dots, &bytes, width, chunk, codes);
+	for (; chunk < chunks; chunk++)
+		add_chunks<FORMAT, GROUPS, 1>(dots, &bytes, chunk, codes, piece);
 }
 
 #endif

@@ -1,5 +1,4 @@
 /* Encoding on the card, which leaves the host's cores to the backends that read the table. */
-#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/gpu.h"
@@ -11,10 +10,6 @@ extern "C"
 }
 
 #define THREADS 256
-#define LANE_AXES (MAX_AXES / WARP)
-
-/* Axes whose loads are in flight together. One at a time, the warp would mostly wait. */
-#define AXES_AT_ONCE 8
 
 /* The host encodes so many rows in the time that the further launches and the wait take. */
 #define FEWEST_ROWS 32
@@ -31,7 +26,6 @@ typedef struct Encoding
 	const bool *unbounded;
 	bool *refused; /* in the host's memory; the rows that prove to be unbounded are set */
 	const float *centre;
-	const float *axes;
 	const int64_t *tags;
 	const uint8_t *nulls;
 	uint8_t *records; /* zeroed */
@@ -102,67 +96,6 @@ encode_planes(const CodeLayout *layout, const float *centred, double centred_nor
 		put_scales(layout, record, centred_norm, scale, lost);
 }
 
-/* Projects onto 32 axes, and gives each lane the coordinate on its own. */
-DEVICE float
-project_for_lanes(const float *axes, const float *centred, uint32_t dims)
-{
-	float own = 0;
-
-	for (uint32_t first = 0; first < WARP; first += AXES_AT_ONCE)
-	{
-		float dots[AXES_AT_ONCE] = {};
-
-		for (uint32_t i = lane(); i < dims; i += WARP)
-#pragma unroll
-			for (uint32_t a = 0; a < AXES_AT_ONCE; a++)
-				dots[a] += __ldg(axes + (first + a) * dims + i) * centred[i];
-#pragma unroll
-		for (uint32_t a = 0; a < AXES_AT_ONCE; a++)
-		{
-			float dot = warp_sum(dots[a]);
-			own = first + a == lane() ? dot : own;
-		}
-	}
-	return own;
-}
-
-/* Lane l keeps axes l, l + 32 and so on. */
-DEVICE void
-encode_sketch(const Encoding *encoding, const float *centred, double centred_norm, uint8_t *record)
-{
-	const CodeLayout *layout = &encoding->layout;
-	uint32_t dims = layout->shape.dims, axes = layout->width[PLANE_SKETCH];
-	float head[LANE_AXES] = {}, largest = 0, lost = 0;
-	double square = 0;
-
-#pragma unroll
-	for (uint32_t h = 0; h < LANE_AXES; h++)
-	{
-		if (h * WARP < axes)
-			head[h] = project_for_lanes(encoding->axes + h * WARP * dims, centred, dims);
-		largest = fmaxf(largest, fabsf(head[h]));
-		square += (double) head[h] * head[h];
-	}
-
-	double head_norm = sqrt(warp_sum(square));
-	float scale = scale_for(warp_max(largest), SKETCH_ZERO - 1), factor = inverse_of(scale);
-
-#pragma unroll
-	for (uint32_t h = 0; h < LANE_AXES; h++)
-	{
-		float exact = __fmul_rn(head[h], factor);
-		if (h * WARP < axes)
-			record[layout->offset[PLANE_SKETCH] + h * WARP + lane()] =
-				(uint8_t) (full_code(exact) + SKETCH_ZERO);
-		lost += square_errors(exact).full;
-	}
-	lost = warp_sum(lost);
-	if (lane() == 0)
-		put_sketch_scale(layout, record, centred_norm, scale,
-		                 scale > 0 ? loss_of(scale, lost) : loss_of_zeros(head_norm),
-		                 tail_square(centred_norm, head_norm));
-}
-
 /*
  * Does what encode_new_row() does on the host.
  *
@@ -212,8 +145,6 @@ __launch_bounds__(THREADS) encode_rows(const __grid_constant__ Encoding encoding
 
 	encode_planes(layout, centred, centred_norm, scale_for(warp_max(largest), FULL_ZERO - 1),
 	              record);
-	if (layout->width[PLANE_SKETCH])
-		encode_sketch(&encoding, centred, centred_norm, record);
 }
 
 typedef struct HostEncoding
@@ -255,7 +186,6 @@ typedef enum Input
 	INPUT_SLOTS,
 	INPUT_UNBOUNDED,
 	INPUT_CENTRE,
-	INPUT_AXES,
 	INPUT_TAGS,
 	INPUT_NULLS,
 	INPUT_COUNT,
@@ -286,7 +216,6 @@ send_rows(Gpu *gpu, const Shard *shard, const NewRows *rows, RowPlaces *at)
 		{rows->slots, count * sizeof(uint32_t)},
 		{rows->unbounded, count * sizeof(bool)},
 		{rows->codebook->centre, row_bytes},
-		{rows->codebook->axes, layout->width[PLANE_SKETCH] * row_bytes},
 		{rows->tags, tag_bytes},
 		{rows->nulls, tag_bytes ? count : 0},
 	};
@@ -325,7 +254,6 @@ encode_on_card(Gpu *gpu, const Shard *shard, const NewRows *rows)
 	RowPlaces at = {};
 	Status status = send_rows(gpu, shard, rows, &at);
 
-	assert(shard->layout.width[PLANE_SKETCH] % WARP == 0);
 	if (status)
 		return status;
 
@@ -336,7 +264,6 @@ encode_on_card(Gpu *gpu, const Shard *shard, const NewRows *rows)
 	                     (const bool *) (work + at.input[INPUT_UNBOUNDED]),
 	                     (bool *) (gpu->records.memory + at.input[INPUT_UNBOUNDED]),
 	                     (const float *) (work + at.input[INPUT_CENTRE]),
-	                     (const float *) (work + at.input[INPUT_AXES]),
 	                     (const int64_t *) (work + at.input[INPUT_TAGS]),
 	                     (const uint8_t *) (work + at.input[INPUT_NULLS]),
 	                     (uint8_t *) work + at.records};
@@ -357,11 +284,8 @@ encode_on_card(Gpu *gpu, const Shard *shard, const NewRows *rows)
 Status
 gpu_encode(void *context, const Shard *shard, const NewRows *rows)
 {
-	const CodeLayout *layout = &shard->layout;
-
-	/* The axes travel with the rows, so they must not outweigh them. A hash is its own code. */
-	bool worth_it = layout->shape.element == ELEMENT_FLOAT &&
-	                rows->count >= FEWEST_ROWS + layout->width[PLANE_SKETCH];
+	/* A hash is its own code. */
+	bool worth_it = shard->layout.shape.element == ELEMENT_FLOAT && rows->count >= FEWEST_ROWS;
 
 	return (worth_it ? encode_on_card : encode_on_host)((Gpu *) context, shard, rows);
 }

@@ -1,4 +1,4 @@
-/* One logical GPU: a stream, and the buffers that work passes through. */
+/* One logical GPU: its streams, and the buffers that work passes through. */
 #ifndef FACEVEC_CUDA_GPU_H
 #define FACEVEC_CUDA_GPU_H
 
@@ -16,11 +16,12 @@ typedef struct Gpu
 {
 	int number;
 	Launcher launcher;
-	Buffer records; /* host: rows on their way in or out */
-	Buffer inputs;  /* host: a search's probes, spans, states and filter */
-	Buffer outputs; /* host */
-	Buffer work;    /* device: a copy of the inputs */
-	Buffer lists;   /* device: the probes' lists, and the rows that the filter chose */
+	cudaStream_t side_stream; /* for a copy beside a scan */
+	Buffer records;           /* host: rows on their way in or out */
+	Buffer inputs;            /* host: a search's probes, spans, states and filter */
+	Buffer outputs;           /* host */
+	Buffer work;              /* device: a copy of the inputs */
+	Buffer lists;             /* device: the probes' lists, and the rows that the filter chose */
 	bool backwards;
 	Plan plan; /* of the search under way */
 } Gpu;

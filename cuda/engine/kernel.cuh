@@ -45,6 +45,28 @@ await_earlier_kernel(void)
 }
 
 /*
+ * True in the one of so many blocks that arrives last, which then sees what all of them wrote.
+ *
+ * Each thread's fence orders its own writes before the barrier, and so before thread 0 counts the
+ * block as arrived: a release. The additions to the counter are atomic, so they form one chain, and
+ * the block that reads the last number has observed every earlier one. Its barrier and second fence
+ * order the reads of all its threads after that: an acquire. They read with __ldcg(), as the L1
+ * cache may hold a line from before another block wrote to it.
+ *
+ * No block waits for another, so they need not be resident together.
+ */
+DEVICE bool
+arrives_last(uint32_t *arrived, uint32_t blocks)
+{
+	__threadfence();
+	__syncthreads();
+	if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(arrived, 1) == blocks - 1))
+		return false;
+	__threadfence();
+	return true;
+}
+
+/*
  * A grid of resident blocks with one tile a warp at a time. Blocks that differ in x take other
  * probes and the same tiles at the same time, so that most of them read from the L2 cache.
  */
@@ -82,6 +104,8 @@ tiles_to_scan(const Plan *plan, Tiles tiles)
 {
 	if (tiles.live)
 		tiles.count = (__ldcg(&plan->chosen_counts->tiles) + tiles.stride - 1) / tiles.stride;
+	if (plan->takes_any && plan->states->is_cut)
+		tiles.count = 0;
 	return tiles;
 }
 

@@ -25,7 +25,45 @@ typedef struct ProbeState
 	uint32_t refined; /* rows at the list's start that have their bounds */
 	uint32_t arrived; /* blocks of refine that have done their part */
 	uint32_t longest; /* the highest count so far */
+	bool is_cut;      /* the sample had enough rows, so the scans do nothing */
 } ProbeState;
+
+/* A chunk of nibbles makes two operands: the lower dimensions, and the upper. */
+#define HALVES 2
+
+typedef struct ProbeCodes
+{
+	const int8_t *bytes; /* [probe groups][HALVES][chunks][PROBE_GROUP][CHUNK_BYTES] */
+	uint32_t chunks;
+} ProbeCodes;
+
+ANY_DEVICE uint32_t
+code_bytes_of(ProbeCodes codes)
+{
+	return HALVES * codes.chunks * CHUNK_BYTES;
+}
+
+/* Enough to tell a share to a few per cent, in one round of loads. */
+#define TRIAL_PAIRS 512
+
+/* How many of the pairs each depth left, by whether their probe's threshold will fall further. */
+typedef struct Trial
+{
+	uint32_t falling[1 + MAX_LAYERS];
+	uint32_t fixed[1 + MAX_LAYERS];
+	uint32_t arrived;
+	uint32_t depth; /* see stage.cuh */
+} Trial;
+
+/* A row and a probe that the stages so far have not ruled out. */
+typedef struct __align__(16) PendingPair
+{
+	uint32_t slot;
+	uint32_t probe;
+	int32_t dot; /* with no bias */
+	float key;   /* the first stage's lower bound */
+}
+PendingPair;
 
 /* A tile in which the filter chose a row. */
 typedef struct __align__(8) LiveTile
@@ -48,13 +86,21 @@ typedef struct Plan
 	Metric metric;
 	uint32_t probe_count;
 	const PreparedProbe *probes;
-	bool sketched;       /* scan the sketch, else the nibbles */
-	const int8_t *codes; /* [probe groups][code_bytes / CHUNK_BYTES][PROBE_GROUP][CHUNK_BYTES] */
-	uint32_t code_bytes;
+	bool takes_any; /* it has one probe, for which any rows within the limit will do */
+	ProbeCodes codes;
+	ProbeCodes layer_codes; /* a chunk for each layer that may be read */
+	const ProbeTerms *layer_terms;
 	const float *values;
 	ProbeState *states;
 	Refined *lists; /* [probe_count][capacity] */
 	uint32_t capacity;
+
+	/* For scans in stages. Without a trial they start with the high plane. */
+	Trial *trial;
+	float trial_progress; /* the rows behind its thresholds, over those behind the follow-up's */
+	PendingPair *pairs;   /* [warps][pair_capacity] */
+	uint32_t *pair_counts;
+	uint32_t pair_capacity;
 
 	/* If the filter has steps, choose_rows writes these, and only the live tiles are visited. */
 	Filter filter;
@@ -78,6 +124,13 @@ typedef struct Tiles
 	bool backwards; /* in turns, so that a search starts on what the last left in the L2 cache */
 	bool live; /* these are positions among the live tiles, so the kernel must shorten `count` */
 } Tiles;
+
+typedef struct StagedScan
+{
+	Tiles tiles;
+	bool resumes;  /* an earlier scan has left its pairs */
+	bool finishes; /* else it leaves them for a lower threshold */
+} StagedScan;
 
 typedef enum Selection
 {
@@ -104,7 +157,9 @@ extern void launch_choose_rows(const Launcher *launcher, const Plan *plan);
 
 /* A sample writes entry i of each list for the i-th tile; the states must count them already. */
 extern void launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles);
-extern void launch_scan_for_few(const Launcher *launcher, const Plan *plan, Tiles tiles);
+extern void launch_trial(const Launcher *launcher, const Plan *plan, Tiles tiles);
+extern uint32_t staged_scan_warps(const Launcher *launcher, const Plan *plan);
+extern void launch_staged_scan(const Launcher *launcher, const Plan *plan, StagedScan scan);
 extern void launch_scan_for_many(const Launcher *launcher, const Plan *plan, Tiles tiles);
 
 /* Returns false, and launches nothing, if the card or the search does not suit that kernel. */

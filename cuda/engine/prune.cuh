@@ -3,6 +3,7 @@
 #define FACEVEC_CUDA_PRUNE_CUH
 
 #include "engine/dots.cuh"
+#include "engine/stage.cuh"
 
 /* A probe as a scan needs it. Those that pad the last group have a NaN threshold. */
 typedef struct ScanProbe
@@ -18,36 +19,20 @@ typedef struct LaneRows
 	float norm[LANE_ROWS];
 } LaneRows;
 
-DEVICE Level
-level_of(CodeFormat format)
-{
-	return format == FORMAT_BYTES    ? LEVEL_SKETCH
-	       : format == FORMAT_JOINED ? LEVEL_FULL
-	                                 : LEVEL_HIGH;
-}
-
-DEVICE Plane
-scales_plane(CodeFormat format)
-{
-	return format == FORMAT_BYTES    ? PLANE_SKETCH_SCALE
-	       : format == FORMAT_JOINED ? PLANE_FULL_SCALE
-	                                 : PLANE_HIGH_SCALE;
-}
-
 DEVICE ScanProbe
-read_probe(const Plan *plan, CodeFormat format, uint32_t probe)
+read_probe(const Plan *plan, CodeStage stage, uint32_t probe)
 {
-	return ScanProbe{plan->probes[MIN(probe, plan->probe_count - 1)].level[level_of(format)],
+	return ScanProbe{*terms_for(stage, MIN(probe, plan->probe_count - 1)),
 	                 probe < plan->probe_count ? plan->states[probe].threshold : NAN};
 }
 
 /* Fills shared memory with the block's `groups` groups. */
 DEVICE void
-read_probes(ScanProbe probes[], const Plan *plan, CodeFormat format, uint32_t groups)
+read_probes(ScanProbe probes[], const Plan *plan, CodeStage stage, uint32_t groups)
 {
 #pragma unroll 1
 	for (uint32_t i = threadIdx.x; i < groups * PROBE_GROUP; i += SCAN_THREADS)
-		probes[i] = read_probe(plan, format, blockIdx.x * groups * PROBE_GROUP + i);
+		probes[i] = read_probe(plan, stage, blockIdx.x * groups * PROBE_GROUP + i);
 	__syncthreads();
 }
 
@@ -56,10 +41,10 @@ read_probes(ScanProbe probes[], const Plan *plan, CodeFormat format, uint32_t gr
  * addresses come first so that each load is predicated: branches would make them wait in turn.
  */
 DEVICE void
-read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, CodeFormat format, uint32_t row,
+read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, Plane scales, uint32_t row,
          bool chosen)
 {
-	const uint2 *scale = (const uint2 *) span->plane[scales_plane(format)] + row;
+	const uint2 *scale = (const uint2 *) span->plane[scales] + row;
 	const float *norm = (const float *) span->plane[PLANE_NORM] + row;
 	uint2 words = chosen ? __ldg(scale) : uint2{};
 
@@ -68,12 +53,12 @@ read_row(LaneRows *rows, int r, const Plan *plan, const Span *span, CodeFormat f
 }
 
 DEVICE LaneRows
-read_rows(const Plan *plan, Tile tile, CodeFormat format)
+read_rows(const Plan *plan, Tile tile, Plane scales)
 {
 	LaneRows rows;
 #pragma unroll
 	for (int r = 0; r < LANE_ROWS; r++)
-		read_row(&rows, r, plan, tile.span, format, tile.first + lane_row(r), is_chosen(tile, r));
+		read_row(&rows, r, plan, tile.span, scales, tile.first + lane_row(r), is_chosen(tile, r));
 	return rows;
 }
 

@@ -162,28 +162,6 @@ keep_within(Refined *list, uint32_t count, float threshold, Refined *copy, uint3
 }
 
 /*
- * True in the one block of a probe that arrives last, which then sees what all of them wrote.
- *
- * Each thread's fence orders its own writes before the barrier, and so before thread 0 counts the
- * block as arrived: a release. The additions to the counter are atomic, so they form one chain, and
- * the block that reads the last number has observed every earlier one. Its barrier and second fence
- * order the reads of all its threads after that: an acquire. They read with __ldcg(), as the L1
- * cache may hold a line of the list from before another block wrote to it.
- *
- * No block waits for another, so they need not be resident together.
- */
-DEVICE bool
-arrives_last(uint32_t *arrived)
-{
-	__threadfence();
-	__syncthreads();
-	if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(arrived, 1) == gridDim.x - 1))
-		return false;
-	__threadfence();
-	return true;
-}
-
-/*
  * The blocks of a probe share its new rows, and the last to finish selects alone. It may overwrite
  * the list and the state, as every other block read them before it arrived. Writing the state also
  * sets `arrived` back to 0 for the next launch.
@@ -204,7 +182,7 @@ __launch_bounds__(THREADS, 2)
 	await_earlier_kernel();
 	ProbeState *shared_state = &plan.states[probe];
 	ProbeState state = {shared_state->threshold, shared_state->count, shared_state->refined, 0,
-	                    shared_state->longest};
+	                    shared_state->longest,   shared_state->is_cut};
 	if (selection == SELECT_THRESHOLD)
 		state.count = sample_size(&plan, state.count);
 
@@ -222,14 +200,16 @@ __launch_bounds__(THREADS, 2)
 			list[i].upper = row.upper;
 		}
 	}
-	if (!arrives_last(&shared_state->arrived))
+	if (!arrives_last(&shared_state->arrived, gridDim.x))
 		return;
 
 	if (want <= count)
 		state.threshold = fminf(state.threshold, select_upper(list, count, want, &storage));
+	if (selection == SELECT_THRESHOLD)
+		state.is_cut = plan.takes_any && state.threshold < plan.probes->limit;
 	state.longest = MAX(state.longest, state.count);
 	state.count = state.refined =
-		selection == SELECT_THRESHOLD
+		selection == SELECT_THRESHOLD && !state.is_cut
 			? 0
 			: keep_within(list, count, state.threshold,
 	                      plan.final_lists + (size_t) probe * plan.final_capacity,

@@ -1,4 +1,4 @@
-/* Picks the most promising row of each tile, by its first plane. */
+/* Picks the most promising row of each tile, by its high plane. */
 #include "engine/prune.cuh"
 
 /* As many as a multiprocessor has threads for, so that a sample needs no second round. */
@@ -10,7 +10,6 @@
  * Shared  384 bytes: the group's terms
  * Shapes  codes[32][width] . probes[8][width] -> one slot for each tile and probe
  */
-template <CodeFormat FORMAT>
 __global__ static void
 __launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan, Tiles tiles)
 {
@@ -19,16 +18,17 @@ __launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan
 
 	await_earlier_kernel();
 	tiles = tiles_to_sample(&plan, tiles);
-	read_probes(probes, &plan, FORMAT, 1);
+	read_probes(probes, &plan, high_stage(&plan), 1);
 	FOR_EACH_TILE(index, tiles)
 	{
 		Tile tile = find_tile(&plan, tiles, index);
-		LaneRows stored = read_rows(&plan, tile, FORMAT);
+		LaneRows stored = read_rows(&plan, tile, PLANE_HIGH_SCALE);
 		RowTerms rows[LANE_ROWS];
 		LaneDots dots[1];
 
 		start_dots(dots[0], probes + lane_probe(0, 0));
-		add_dots<FORMAT, 1>(dots, &plan, tile_bytes(&plan, tile, codes_plane(FORMAT)));
+		add_dots<FORMAT_NIBBLES, 1>(dots, tile_bytes(&plan, tile, PLANE_HIGH), plan.codes.chunks,
+		                            plan.codes, lane());
 		terms_of(rows, &plan, &stored);
 #pragma unroll
 		for (int p = 0; p < LANE_PROBES; p++)
@@ -42,8 +42,7 @@ __launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan
 				 * The row's number replaces the lowest bits of its estimated key. Only chosen rows
 				 * take part, so the winner is one even if every key is NaN.
 				 */
-				float chord = estimated_chord(terms, &rows[r], (float) dots[0][r][p]);
-				uint32_t key = ordered_key(key_of_chord(terms, &rows[r], chord, terms->shift));
+				uint32_t key = ordered_key(estimated_key(terms, &rows[r], (float) dots[0][r][p]));
 				if (is_chosen(tile, r))
 					best = min(best, (key & ~row_bits) | lane_row(r));
 			}
@@ -59,6 +58,6 @@ __launch_bounds__(SCAN_THREADS) sample_vectors(const __grid_constant__ Plan plan
 void
 launch_vector_sample(const Launcher *launcher, const Plan *plan, Tiles tiles)
 {
-	launch(launcher, plan->sketched ? sample_vectors<FORMAT_BYTES> : sample_vectors<FORMAT_NIBBLES>,
-	       grid_over(launcher, plan, tiles, 1, RESIDENT_BLOCKS), SCAN_THREADS, plan, tiles);
+	launch(launcher, sample_vectors, grid_over(launcher, plan, tiles, 1, RESIDENT_BLOCKS),
+	       SCAN_THREADS, plan, tiles);
 }

@@ -1,126 +1,156 @@
 /* The scan for a few probes, whose limit is memory bandwidth. */
-#include "engine/prune.cuh"
+#include "engine/pairs.cuh"
 
-/* Leaves a thread 96 registers, enough to have eight 16-byte loads in flight. */
-#define RESIDENT_BLOCKS 5
+/* Leaves a thread the registers for its sums and for eight 16-byte loads in flight. */
+#define RESIDENT_BLOCKS(probes) ((probes) == 1 ? 5 : 4)
+
+/* What a warp has saved for later. */
+typedef struct SavedPairs
+{
+	PendingPair *items;
+	uint32_t count;
+} SavedPairs;
 
 /*
- * A warp saves up the rows that the high plane leaves, in a ring, until they fill a tile. Up to 31
- * may be waiting when another 32 arrive.
+ * A pair that is likely to be within the threshold is listed at once, so that it lowers the
+ * threshold. Any other that may be is saved.
  */
-#define WAITING_ROWS (2 * VECTOR_TILE_ROWS)
-
-typedef struct WaitingRows
-{
-	uint32_t slots[WAITING_ROWS];
-	int2 dots[WAITING_ROWS][PROBE_GROUP / LANE_PROBES]; /* as each of a row's lanes had them */
-} WaitingRows;
-
-/* Adds the low plane to `count` waiting rows from `first` on, and lists those that remain. */
 DEVICE void
-finish_waiting(const Plan *plan, const WaitingRows *waiting, uint32_t first, uint32_t count,
-               const ScanProbe coarse[LANE_PROBES], const ScanProbe full[LANE_PROBES])
+sort_pair(const Plan *plan, PendingPair pair, const ScanProbe *probe, const RowTerms *row,
+          SavedPairs *saved)
 {
+	float dot = (float) (pair.dot + probe->terms.bias);
+
+	pair.key = lower_key(&probe->terms, row, dot);
+
+	bool may_be_within = pair.key <= probe->threshold;
+
+	if (!__any_sync(ALL_LANES, may_be_within))
+		return;
+
+	bool is_likely = may_be_within && estimated_key(&probe->terms, row, dot) <= probe->threshold;
+
+	if (is_likely)
+		list_row(plan, pair.probe, pair.slot);
+	saved->count = append_pairs(saved->items, saved->count, pair, may_be_within && !is_likely);
+}
+
+/* With the probe in every column, the lanes of a team get the same four dots, and test one each. */
+DEVICE void
+scan_tile_for_one(const Plan *plan, CodeStage stage, Tile tile, const ScanProbe *probe,
+                  SavedPairs *saved)
+{
+	uint32_t own = threadIdx.x % ROW_TEAM, row = tile.first + lane_row(own);
 	LaneRows stored;
-	LaneBytes bytes = {};
-	LaneDots dots[1];
+	LaneDots dots[1] = {};
+
+	read_row(&stored, 0, plan, tile.span, stage.scales, row, is_chosen(tile, own));
+	add_dots<FORMAT_NIBBLES, 1>(dots, tile_bytes(plan, tile, stage.plane), stage.chunks,
+	                            stage.codes, own);
+
+	RowTerms terms = row_terms(plan->metric, stored.scale[0], stored.norm[0]);
+	int32_t dot = own < 2 ? (own == 0 ? dots[0][0][0] : dots[0][1][0])
+	                      : (own == 2 ? dots[0][2][0] : dots[0][3][0]);
+
+	sort_pair(plan, PendingPair{tile.span->first_slot + row, 0, dot}, probe, &terms, saved);
+}
+
+template <int GROUPS>
+DEVICE void
+scan_tile(const Plan *plan, CodeStage stage, Tile tile, const ScanProbe probes[], SavedPairs *saved)
+{
+	LaneRows stored = read_rows(plan, tile, stage.scales);
+	LaneDots dots[GROUPS] = {};
 	RowTerms rows[LANE_ROWS];
 
-	__syncwarp();
-#pragma unroll
-	for (int r = 0; r < LANE_ROWS; r++)
-	{
-		uint32_t entry = (first + min(lane_row(r), count - 1)) % WAITING_ROWS;
-		uint32_t slot = waiting->slots[entry];
-		const Span *span = span_before(&plan->shard, slot, false);
-		int2 high = waiting->dots[entry][threadIdx.x % 4];
-
-		read_row(&stored, r, plan, span, FORMAT_JOINED, slot - span->first_slot, true);
-		bytes.row[r] = lane_bytes(plan, span, PLANE_LOW, slot - span->first_slot);
-#pragma unroll
-		for (int p = 0; p < LANE_PROBES; p++)
-			dots[0][r][p] =
-				16 * ((p ? high.y : high.x) - coarse[p].terms.bias) + full[p].terms.bias;
-	}
-	add_dots<FORMAT_NIBBLES, 1>(dots, plan, bytes);
+	add_dots<FORMAT_NIBBLES, GROUPS>(dots, tile_bytes(plan, tile, stage.plane), stage.chunks,
+	                                 stage.codes, lane());
 	terms_of(rows, plan, &stored);
-	FOR_EACH_BIT(bit, prune_by_key(dots[0], rows, full))
-		if (lane_row(bit % LANE_ROWS) < count)
-			list_row(plan, lane_probe(blockIdx.x, bit / LANE_ROWS),
-			         waiting->slots[(first + lane_row(bit % LANE_ROWS)) % WAITING_ROWS]);
-	__syncwarp();
+#pragma unroll
+	for (int column = 0; column < GROUPS * LANE_PROBES; column++)
+	{
+		uint32_t g = column / LANE_PROBES, p = column % LANE_PROBES;
+		ScanProbe probe = probes[lane_probe(g, p)];
+
+#pragma unroll
+		for (int r = 0; r < LANE_ROWS; r++)
+			sort_pair(plan,
+			          PendingPair{tile.span->first_slot + tile.first + lane_row(r),
+			                      lane_probe(g, p), dots[g][r][p]},
+			          &probe, &rows[r], saved);
+	}
 }
 
 /*
- * Streams the high plane, and reads the low one only for the rows that it leaves.
+ * Streams the first layers or the high plane, and reads on only for the pairs that those leave.
  *
- * Grid    x: one group of probes; y: as many blocks as are resident, a tile a warp at a time
+ * Grid    y: as many blocks as are resident, a tile a warp at a time; the same for a whole search
  * Block   128 threads
- * Shared  9,984 bytes: the probes' terms at both levels, and a ring of waiting rows for each warp
- * Shapes  nibbles[32][2 half] . probes[8][2 half] -> the slots within each threshold
+ * Shared  up to 768 bytes: the probes' terms
+ * Shapes  nibbles[32][depth] . probes[PROBES][depth] -> the slots within each threshold
  */
-template <bool FILTERED>
+template <int PROBES, bool FILTERED>
 __global__ static void
-__launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
-	scan_progressively(const __grid_constant__ Plan plan, Tiles tiles)
+__launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS(PROBES))
+	scan_in_stages(const __grid_constant__ Plan plan, StagedScan scan)
 {
-	__shared__ ScanProbe all_coarse[PROBE_GROUP], all_full[PROBE_GROUP];
-	__shared__ WaitingRows all_waiting[SCAN_WARPS];
-	WaitingRows *waiting = &all_waiting[threadIdx.x / WARP];
-	const ScanProbe *coarse = all_coarse + lane_probe(0, 0), *full = all_full + lane_probe(0, 0);
-	uint32_t arrived = 0, finished = 0;
+	const int groups = (PROBES + PROBE_GROUP - 1) / PROBE_GROUP;
+	__shared__ ScanProbe probes[groups * PROBE_GROUP];
 
-	tiles.live = FILTERED;
+	scan.tiles.live = FILTERED;
 	await_earlier_kernel();
-	tiles = tiles_to_scan(&plan, tiles);
-	read_probes(all_coarse, &plan, FORMAT_NIBBLES, 1);
-	read_probes(all_full, &plan, FORMAT_JOINED, 1);
-	FOR_EACH_TILE(index, tiles)
+
+	Tiles tiles = tiles_to_scan(&plan, scan.tiles);
+	uint32_t depth = chosen_depth(&plan);
+
+	if (depth == DEPTH_JOINED)
+		return;
+
+	uint32_t warp = blockIdx.y * SCAN_WARPS + threadIdx.x / WARP, index = warp;
+	uint32_t most = plan.pair_capacity - VECTOR_TILE_ROWS * plan.probe_count;
+	SavedPairs saved = {plan.pairs + (size_t) warp * plan.pair_capacity,
+	                    scan.resumes ? plan.pair_counts[warp] : 0};
+
+	read_probes(probes, &plan, first_stage(&plan, depth), groups);
+	do
 	{
-		if (is_skipped(tiles, index))
-			continue;
+		CodeStage stage = first_stage(&plan, depth);
 
-		Tile tile = find_tile(&plan, tiles, index);
-		LaneRows stored = read_rows(&plan, tile, FORMAT_NIBBLES);
-		LaneDots dots[1];
-		RowTerms rows[LANE_ROWS];
-
-		start_dots(dots[0], coarse);
-		add_dots<FORMAT_NIBBLES, 1>(dots, &plan, tile_bytes(&plan, tile, PLANE_HIGH));
-		terms_of(rows, &plan, &stored);
-		uint32_t survivors = prune_by_key(dots[0], rows, coarse);
-
-		/* A row waits if any probe wants it. Its four lanes agree, and the first one votes. */
-		survivors |= survivors >> LANE_ROWS;
-		survivors |= __shfl_xor_sync(ALL_LANES, survivors, 1);
-		survivors |= __shfl_xor_sync(ALL_LANES, survivors, 2);
-#pragma unroll
-		for (int r = 0; r < LANE_ROWS; r++)
+		/* Until the next tile's pairs might find no room. */
+		for (; index < tiles.count && saved.count <= most; index += gridDim.y * SCAN_WARPS)
+			if (!is_skipped(tiles, index))
+				(PROBES == 1 ? scan_tile_for_one
+				             : scan_tile<groups>) (&plan, stage, find_tile(&plan, tiles, index),
+				                                   probes, &saved);
+		if (index < tiles.count || scan.finishes)
 		{
-			uint32_t ballot = __ballot_sync(ALL_LANES, survivors >> r & 1) & 0x11111111;
-			uint32_t entry =
-				(arrived + __popc(ballot & ((1u << 4 * lane_row(0)) - 1))) % WAITING_ROWS;
-			if (survivors >> r & 1)
-			{
-				if (threadIdx.x % 4 == 0)
-					waiting->slots[entry] = tile.span->first_slot + tile.first + lane_row(r);
-				waiting->dots[entry][threadIdx.x % 4] = make_int2(dots[0][r][0], dots[0][r][1]);
-			}
-			arrived += __popc(ballot);
+			follow_up(&plan, depth, saved.items, saved.count, scan.resumes);
+			saved.count = 0;
 		}
-		if (arrived - finished >= VECTOR_TILE_ROWS)
-		{
-			finish_waiting(&plan, waiting, finished, VECTOR_TILE_ROWS, coarse, full);
-			finished += VECTOR_TILE_ROWS;
-		}
-	}
-	if (arrived > finished)
-		finish_waiting(&plan, waiting, finished, arrived - finished, coarse, full);
+	} while (index < tiles.count);
+	if (lane() == 0)
+		plan.pair_counts[warp] = saved.count;
+}
+
+uint32_t
+staged_scan_warps(const Launcher *launcher, const Plan *plan)
+{
+	return scan_grid(launcher, 1, plan->shard.tiles, RESIDENT_BLOCKS(plan->probe_count)).y *
+	       SCAN_WARPS;
+}
+
+template <int PROBES>
+static void
+launch_for(const Launcher *launcher, const Plan *plan, StagedScan scan)
+{
+	launch(launcher, scan.tiles.live ? scan_in_stages<PROBES, true> : scan_in_stages<PROBES, false>,
+	       dim3(1, staged_scan_warps(launcher, plan) / SCAN_WARPS), SCAN_THREADS, plan, scan);
 }
 
 void
-launch_scan_for_few(const Launcher *launcher, const Plan *plan, Tiles tiles)
+launch_staged_scan(const Launcher *launcher, const Plan *plan, StagedScan scan)
 {
-	launch(launcher, tiles.live ? scan_progressively<true> : scan_progressively<false>,
-	       grid_over(launcher, plan, tiles, 1, RESIDENT_BLOCKS), SCAN_THREADS, plan, tiles);
+	(plan->probe_count == 1             ? launch_for<1>
+	 : plan->probe_count <= PROBE_GROUP ? launch_for<PROBE_GROUP>
+	                                    : launch_for<MOST_STAGED_PROBES>) (launcher, plan, scan);
 }

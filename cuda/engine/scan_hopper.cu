@@ -130,7 +130,8 @@ read_block_probes(uint32_t *codes, TestedProbe<COSINE> *probes, WidestTerms *wid
 	__syncthreads();
 	for (uint32_t i = threadIdx.x; i < pieces; i += blockDim.x)
 	{
-		uint4 words = ((const uint4 *) plan->codes)[min(blockIdx.x * pieces + i, all_pieces - 1)];
+		uint4 words =
+			((const uint4 *) plan->codes.bytes)[min(blockIdx.x * pieces + i, all_pieces - 1)];
 		uint32_t *cores = codes + i / WARP * 4 * WARP + lane();
 
 		cores[0] = words.x, cores[WARP] = words.y, cores[2 * WARP] = words.z,
@@ -138,7 +139,7 @@ read_block_probes(uint32_t *codes, TestedProbe<COSINE> *probes, WidestTerms *wid
 	}
 	for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
 	{
-		ScanProbe probe = read_probe(plan, FORMAT_JOINED, blockIdx.x * count + i);
+		ScanProbe probe = read_probe(plan, low_stage(plan), blockIdx.x * count + i);
 
 		if constexpr (COSINE)
 		{
@@ -196,7 +197,7 @@ hold_rows(HeldRows<2 * CHUNKS> *rows, const Plan *plan, Tile tile, const WidestT
 		uint32_t row = first + 8 * r;
 		const uint8_t *bytes = lane_bytes(plan, tile.span, PLANE_HIGH, row_to_read(tile, row));
 
-		read_row(&stored, r, plan, tile.span, FORMAT_JOINED, tile.first + row,
+		read_row(&stored, r, plan, tile.span, PLANE_FULL_SCALE, tile.first + row,
 		         tile.chosen >> row & 1);
 #pragma unroll
 		for (int c = 0; c < CHUNKS; c++)
@@ -283,10 +284,10 @@ surviving_dots(const int32_t dots[PRODUCT_DOTS], const HeldRows<OPERANDS> *rows,
 /*
  * Four warps hold two tiles in registers, and multiply them with 128 probes at a time.
  *
- * Grid    x: as many probes as fit in shared memory; y: shares of the tiles; a block a
- * multiprocessor Block   3 or 4 groups of 128 threads Shared  up to 144 KB: the codes of the
- * block's probes, then their terms; and 512 bytes a warp Shapes  codes[64][up to 512] . probes[128
- * products][up to 512] -> the slots within each threshold
+ * Grid    x: as many probes as fit in shared memory; y: shares of the tiles, one a multiprocessor
+ * Block   3 or 4 groups of 128 threads
+ * Shared  up to 144 KB: the codes of the block's probes, then their terms; and 512 bytes a warp
+ * Shapes  codes[64][up to 512] . probes[128 products][up to 512] -> the slots within each threshold
  */
 template <int CHUNKS, bool COSINE>
 __global__ static void
@@ -351,7 +352,8 @@ launch_products(const Launcher *launcher, const Plan *plan, Tiles tiles)
 	if (cudaFuncGetAttributes(&code, kernel) != cudaSuccess || code.maxThreadsPerBlock < threads)
 		return false;
 
-	size_t product_bytes = PRODUCT_PROBES * (plan->code_bytes + sizeof(TestedProbe<COSINE>));
+	size_t product_bytes =
+		PRODUCT_PROBES * (code_bytes_of(plan->codes) + sizeof(TestedProbe<COSINE>));
 	size_t all_products = divide_up(plan->probe_count, PRODUCT_PROBES);
 	size_t blocks = divide_up(all_products, SHARED_BYTES / product_bytes);
 	ProductWork work = {tiles, (uint32_t) divide_up(all_products, blocks)};
@@ -373,9 +375,8 @@ launch_scan_on_hopper(const Launcher *launcher, const Plan *plan, Tiles tiles)
 	                                     {launch_products<2, false>, launch_products<2, true>},
 	                                     {launch_products<3, false>, launch_products<3, true>},
 	                                     {launch_products<4, false>, launch_products<4, true>}};
-	uint32_t chunks = chunks_of(plan->shard.layout.half);
+	uint32_t chunks = plan->codes.chunks;
 
-	return !plan->sketched && plan->probe_count >= FEWEST_PROBES &&
-	       chunks <= sizeof launches / sizeof *launches &&
+	return plan->probe_count >= FEWEST_PROBES && chunks <= sizeof launches / sizeof *launches &&
 	       launches[chunks - 1][plan->metric == METRIC_COSINE](launcher, plan, tiles);
 }

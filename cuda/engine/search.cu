@@ -1,44 +1,15 @@
-/* Plans a search, feeds it to the card and collects its lists. README has the outline. */
+/* Feeds a search to the card and collects its lists. README has the outline. */
 #include <assert.h>
 #include <limits.h>
 #include <stdlib.h>
 
 #include "engine/gpu.h"
+#include "engine/schedule.h"
 
 extern "C"
 {
 #include "engine/base/pool.h"
 }
-
-/* Up to this many rows are all bounded from their finest codes, with no sample. */
-#define UNSAMPLED_ROWS 4096
-
-/* A sample of this many tiles costs about one wave of warps. */
-#define SAMPLE_TILES 2048
-
-/* Many probes each refine their own sample, so theirs is smaller. */
-#define FEWEST_SAMPLE_TILES 256
-
-/*
- * A scan covers at most this many times the rows that its threshold came from. Each step costs two
- * launches, and saves listing rows: cheap for a few probes and dear for many.
- */
-#define GROWTH_FOR_FEW 100
-#define GROWTH_FOR_MANY 24
-
-/* The more rows the probes want in all, the nearer the best growth comes to the least. */
-#define LEAST_GROWTH 5
-#define GROWTH_ROWS 8000
-
-/* Past this the growth is raised instead. */
-#define MOST_SCANS 8
-
-/* Rows listed for each that proves to be within the threshold, with room to spare. */
-#define LIST_FACTOR 16
-
-/* No list is shorter than this, nor all together: an overflow costs a whole second run. */
-#define ROOMY_LIST 65536
-#define ROOMY_LISTS (4 << 20)
 
 /* Rows that the last kernel writes straight to the host, 3 MB. Longer lists are copied later. */
 #define FINAL_LISTS (1 << 18)
@@ -49,76 +20,14 @@ extern "C"
 
 #define FETCH_THREADS 256
 
-typedef struct Schedule
-{
-	uint32_t sample_tiles; /* 0: no sample */
-	uint32_t growth;
-	uint32_t scans;
-	uint32_t capacity;
-} Schedule;
-
-static uint32_t
-rows_of(const Shard *shard)
-{
-	return shard->tiles * shard->layout.tile_rows;
-}
-
-/* No list need be longer: this is the whole shard, or more than a collector would accept. */
-static uint32_t
-longest_list(const ShardSearch *search)
-{
-	return MIN(rows_of(&search->shard), search->quota + UNSAMPLED_ROWS);
-}
-
-static double
-growth_for_many(const CodeLayout *layout, double wanted_rows)
-{
-	/* Beside the short scan of a sketch or of hashes, a further step costs more than it saves. */
-	if (layout->width[PLANE_SKETCH] || layout->shape.element == ELEMENT_HASH)
-		return GROWTH_FOR_MANY;
-	return fmin(GROWTH_FOR_MANY, LEAST_GROWTH + GROWTH_ROWS / wanted_rows);
-}
-
-static Schedule
-schedule_for(const ShardSearch *search)
-{
-	const ProbeSet *set = search->probes;
-	uint32_t tiles = search->shard.tiles, rows = rows_of(&search->shard);
-	uint32_t roomy = MIN(ROOMY_LIST, ROOMY_LISTS / set->count);
-	Schedule schedule = {0, 1, 1, roomy};
-	double want = 0;
-
-	for (uint32_t p = 0; p < set->count; p++)
-		if (set->probes[p].want < rows)
-			want = MAX(want, set->probes[p].want);
-
-	/* A sample has one row a tile, so it cannot prove a threshold for a very large `want`. */
-	if (want > 0 && (rows <= UNSAMPLED_ROWS / set->count || 2 * want > tiles))
-		schedule.capacity = rows;
-	else if (want > 0)
-	{
-		bool few = set->count <= PROBE_GROUP;
-		double sample = MAX(few ? SAMPLE_TILES : FEWEST_SAMPLE_TILES, 4 * want);
-		double growth =
-			few ? GROWTH_FOR_FEW : growth_for_many(&search->shard.layout, want * set->count);
-		double ratio = tiles / (sample = MIN(sample, tiles));
-
-		schedule.sample_tiles = (uint32_t) sample;
-		schedule.scans = (uint32_t) ceil(log(ratio) / log(growth));
-		schedule.scans = MIN(MAX(schedule.scans, 1), MOST_SCANS);
-		schedule.growth = (uint32_t) ceil(pow(ratio, 1.0 / schedule.scans));
-		schedule.capacity =
-			(uint32_t) MIN(MAX(MAX(roomy, sample), LIST_FACTOR * want * schedule.growth), rows);
-	}
-	schedule.capacity = MIN(schedule.capacity, longest_list(search));
-	schedule.sample_tiles = MIN(schedule.sample_tiles, schedule.capacity);
-	return schedule;
-}
+/* Fewer are fetched in the time that a copy of their own would take to start. */
+#define LEAST_LATE_BYTES (1 << 20)
 
 /* Where each input lies, in the host's buffer and in the card's. */
 typedef struct Inputs
 {
-	size_t probes, states, spans, values, codes, counts, steps, places, bytes;
+	size_t probes, states, spans, codes, layer_codes, layer_terms, trial, counts, steps, places,
+		values, bytes;
 } Inputs;
 
 typedef struct Staging
@@ -127,6 +36,7 @@ typedef struct Staging
 	const Plan *plan;
 	Inputs at;
 	char *memory;
+	bool values_follow; /* they are sent during the scan, which does not need them */
 } Staging;
 
 static Inputs
@@ -139,35 +49,58 @@ arrange_inputs(const Plan *plan)
 	at.probes = place_array(&at.bytes, count * sizeof(PreparedProbe));
 	at.states = place_array(&at.bytes, count * sizeof(ProbeState));
 	at.spans = place_array(&at.bytes, plan->shard.span_count * sizeof(Span));
-	at.values = place_array(&at.bytes, count * 2 * plan->shard.layout.half * sizeof(float));
-	at.codes = place_array(&at.bytes, padded * plan->code_bytes);
+	at.codes = place_array(&at.bytes, padded * code_bytes_of(plan->codes));
+	at.layer_codes = place_array(&at.bytes, padded * code_bytes_of(plan->layer_codes));
+	at.layer_terms = place_array(&at.bytes, count * plan->layer_codes.chunks * sizeof(ProbeTerms));
+	at.trial = place_array(&at.bytes, sizeof(Trial));
 	at.counts = place_array(&at.bytes, sizeof(ChosenCounts));
 	at.steps = place_array(&at.bytes, plan->filter.step_count * sizeof(FilterStep));
 	at.places = place_array(&at.bytes, plan->filter.place_count * sizeof(int64_t));
+	at.values = place_array(&at.bytes, count * 2 * plan->shard.layout.half * sizeof(float));
 	return at;
 }
 
 /* The codes that pad the last group are whatever is there; no row passes their thresholds. */
 static void
+stage_code(char *target, const int8_t *codes, size_t code_bytes, size_t probe)
+{
+	char *first_chunk =
+		target + probe / PROBE_GROUP * PROBE_GROUP * code_bytes + probe % PROBE_GROUP * CHUNK_BYTES;
+
+	for (size_t at = 0; at < code_bytes; at += CHUNK_BYTES)
+		memcpy(first_chunk + at * PROBE_GROUP, codes + probe * code_bytes + at, CHUNK_BYTES);
+}
+
+static void
+stage_values(void *context, size_t begin, size_t end)
+{
+	const Staging *staging = (const Staging *) context;
+	size_t floats = 2 * (size_t) staging->plan->shard.layout.half;
+
+	memcpy((float *) (staging->memory + staging->at.values) + begin * floats,
+	       staging->search->probes->values + begin * floats,
+	       (end - begin) * floats * sizeof(float));
+}
+
+static void
 stage_probes(void *context, size_t begin, size_t end)
 {
 	const Staging *staging = (const Staging *) context;
 	const ProbeSet *set = staging->search->probes;
-	const int8_t *codes = staging->plan->sketched ? set->sketches : set->codes;
-	size_t code_bytes = staging->plan->code_bytes;
-	size_t floats = 2 * (size_t) staging->plan->shard.layout.half;
+	const Plan *plan = staging->plan;
+	size_t layers = plan->layer_codes.chunks;
 
 	memcpy((PreparedProbe *) (staging->memory + staging->at.probes) + begin, set->probes + begin,
 	       (end - begin) * sizeof(PreparedProbe));
-	memcpy((float *) (staging->memory + staging->at.values) + begin * floats,
-	       set->values + begin * floats, (end - begin) * floats * sizeof(float));
+	if (!staging->values_follow)
+		stage_values(context, begin, end);
+	memcpy((ProbeTerms *) (staging->memory + staging->at.layer_terms) + begin * layers,
+	       set->layer_terms + begin * layers, (end - begin) * layers * sizeof(ProbeTerms));
 	for (size_t p = begin; p < end; p++)
 	{
-		char *first_chunk = staging->memory + staging->at.codes +
-		                    p / PROBE_GROUP * PROBE_GROUP * code_bytes +
-		                    p % PROBE_GROUP * CHUNK_BYTES;
-		for (size_t at = 0; at < code_bytes; at += CHUNK_BYTES)
-			memcpy(first_chunk + at * PROBE_GROUP, codes + p * code_bytes + at, CHUNK_BYTES);
+		stage_code(staging->memory + staging->at.codes, set->codes, code_bytes_of(plan->codes), p);
+		stage_code(staging->memory + staging->at.layer_codes, set->layer_codes,
+		           code_bytes_of(plan->layer_codes), p);
 	}
 }
 
@@ -187,18 +120,25 @@ stage_filter(const Staging *staging)
 
 /* Takes the buffers and points the plan at them. */
 static Status
-make_plan(Gpu *gpu, const ShardSearch *search, bool sketched, uint32_t capacity, Inputs *at)
+make_plan(Gpu *gpu, const ShardSearch *search, Schedule schedule, Inputs *at)
 {
 	const ProbeSet *set = search->probes;
 	Plan *plan = &gpu->plan;
+	uint32_t capacity = schedule.capacity;
 
 	*plan = Plan{search->shard, set->metric, set->count};
-	plan->sketched = sketched;
-	plan->code_bytes = sketched ? search->shard.layout.width[PLANE_SKETCH] : 2 * set->code_half;
+	plan->codes.chunks = set->code_half / CHUNK_BYTES;
+	plan->layer_codes.chunks = schedule.has_trial ? set->layers : 0;
+	plan->takes_any = search->is_cut && set->count == 1;
 	plan->capacity = capacity;
 	plan->final_capacity = MIN(capacity, FINAL_LISTS / set->count);
 	plan->filter = *search->filter;
 	*at = arrange_inputs(plan);
+
+	size_t warps = schedule.is_staged ? staged_scan_warps(&gpu->launcher, plan) : 0;
+
+	plan->trial_progress = trial_progress(plan, schedule);
+	plan->pair_capacity = warps ? pair_capacity(plan, schedule, warps) : 0;
 
 	size_t filtered_tiles = plan->filter.step_count > 0 ? plan->shard.tiles : 0;
 	size_t list_bytes = 0, output_bytes = 0;
@@ -206,6 +146,8 @@ make_plan(Gpu *gpu, const ShardSearch *search, bool sketched, uint32_t capacity,
 	size_t words_at =
 		place_array(&list_bytes, filtered_tiles * plan->shard.layout.tile_rows / CHAR_BIT);
 	size_t live_at = place_array(&list_bytes, filtered_tiles * sizeof(LiveTile));
+	size_t pairs_at = place_array(&list_bytes, warps * plan->pair_capacity * sizeof(PendingPair));
+	size_t pair_counts_at = place_array(&list_bytes, warps * sizeof(uint32_t));
 
 	/* The outputs keep their places: a second run starts from the states that the first left. */
 	size_t states_at = place_array(&output_bytes, MAX_PASS_PROBES * sizeof(ProbeState));
@@ -222,7 +164,12 @@ make_plan(Gpu *gpu, const ShardSearch *search, bool sketched, uint32_t capacity,
 	plan->probes = (const PreparedProbe *) (work + at->probes);
 	plan->states = (ProbeState *) (work + at->states);
 	plan->values = (const float *) (work + at->values);
-	plan->codes = (const int8_t *) (work + at->codes);
+	plan->codes.bytes = (const int8_t *) (work + at->codes);
+	plan->layer_codes.bytes = (const int8_t *) (work + at->layer_codes);
+	plan->layer_terms = (const ProbeTerms *) (work + at->layer_terms);
+	plan->trial = schedule.has_trial ? (Trial *) (work + at->trial) : NULL;
+	plan->pairs = (PendingPair *) (lists + pairs_at);
+	plan->pair_counts = (uint32_t *) (lists + pair_counts_at);
 	plan->filter.steps = (FilterStep *) (work + at->steps);
 	plan->filter.places = (int64_t *) (work + at->places);
 	plan->chosen_counts = (ChosenCounts *) (work + at->counts);
@@ -251,59 +198,40 @@ fetch(uint4 *target, const uint4 *source, size_t words)
 		target[word] = source[word];
 }
 
-static void
-launch_all(Gpu *gpu, Schedule schedule)
+static Status
+send_values(Gpu *gpu, Staging *staging)
 {
-	/* The first kernel may not overlap the fetch, as the others take the inputs to be constant. */
-	Launcher launcher = {gpu->launcher.stream, gpu->launcher.multiprocessors, false};
-	const Plan *plan = &gpu->plan;
-	bool hashes = plan->shard.layout.shape.element == ELEMENT_HASH;
-	bool few = plan->probe_count <= PROBE_GROUP && !plan->sketched;
-	bool filtered = plan->filter.step_count > 0;
-	uint32_t tiles = plan->shard.tiles;
+	size_t at = staging->at.values;
 
-	gpu->backwards = !gpu->backwards;
-	if (filtered)
-	{
-		launch_choose_rows(&launcher, plan);
-		launcher = gpu->launcher;
-	}
-	if (schedule.sample_tiles > 0)
-	{
-		Tiles sample = {tiles / schedule.sample_tiles, schedule.sample_tiles, 0, false, filtered};
-		(hashes ? launch_hash_sample : launch_vector_sample)(&launcher, plan, sample);
-		launcher = gpu->launcher;
-		launch_refine_and_select(&launcher, plan, SELECT_THRESHOLD);
-	}
-	for (uint32_t scan = 1; scan <= schedule.scans; scan++)
-	{
-		uint32_t stride = (uint32_t) round(pow(schedule.growth, schedule.scans - scan));
-		Tiles share = {stride, (tiles + stride - 1) / stride, scan > 1 ? schedule.growth : 0,
-		               gpu->backwards, filtered};
-		(hashes ? launch_hash_scan
-		 : few  ? launch_scan_for_few
-		        : launch_scan_for_many)(&launcher, plan, share);
-		launcher = gpu->launcher;
-		launch_refine_and_select(&launcher, plan,
-		                         scan == schedule.scans ? SELECT_FINAL_ROWS : SELECT_ROWS);
-	}
+	parallel_for(staging->plan->probe_count, STAGE_PIECE_PROBES, stage_values, staging);
+
+	cudaError_t error =
+		cudaMemcpyAsync(gpu->work.memory + at, staging->memory + at, staging->at.bytes - at,
+	                    cudaMemcpyHostToDevice, gpu->side_stream);
+
+	return status_of(error ? error : cudaStreamSynchronize(gpu->side_stream));
 }
 
-/* With `again`, starts from the thresholds that the last run reached, and leaves out the sketch. */
+/* With `again`, starts from the thresholds that the last run reached. */
 static Status
 start(Gpu *gpu, const ShardSearch *search, Schedule schedule, bool again)
 {
-	bool sketched = !again && search->shard.layout.width[PLANE_SKETCH] > 0;
 	Staging staging = {search, &gpu->plan};
-	Status status = make_plan(gpu, search, sketched, schedule.capacity, &staging.at);
+	Status status = make_plan(gpu, search, schedule, &staging.at);
 
 	assert(schedule.capacity > 0 && schedule.scans > 0);
 	assert(schedule.sample_tiles <= MIN(schedule.capacity, search->shard.tiles));
+	staging.values_follow =
+		schedule.sample_tiles == 0 && staging.at.bytes - staging.at.values >= LEAST_LATE_BYTES;
+	/* The side stream would not wait for earlier work in the card's buffer. */
+	if (!status && staging.values_follow)
+		status = gpu_wait(gpu);
 	if (status)
 		return status;
 	staging.memory = gpu->inputs.memory;
 	parallel_for(search->probes->count, STAGE_PIECE_PROBES, stage_probes, &staging);
 	stage_filter(&staging);
+	*(Trial *) (staging.memory + staging.at.trial) = Trial{};
 	memcpy(staging.memory + staging.at.spans, search->shard.spans,
 	       search->shard.span_count * sizeof(Span));
 	for (uint32_t p = 0; p < search->probes->count; p++)
@@ -313,10 +241,14 @@ start(Gpu *gpu, const ShardSearch *search, Schedule schedule, bool again)
 		((ProbeState *) (staging.memory + staging.at.states))[p] =
 			ProbeState{threshold, schedule.sample_tiles};
 	}
-	size_t words = staging.at.bytes / sizeof(uint4);
+	size_t words = (staging.values_follow ? staging.at.values : staging.at.bytes) / sizeof(uint4);
 	fetch<<<(words + FETCH_THREADS - 1) / FETCH_THREADS, FETCH_THREADS, 0, gpu->launcher.stream>>>(
 		(uint4 *) gpu->work.memory, (const uint4 *) staging.memory, words);
-	launch_all(gpu, schedule);
+	gpu->backwards = !gpu->backwards;
+	launch_schedule(&gpu->launcher, &gpu->plan, schedule, gpu->backwards);
+	if (staging.values_follow && (status = send_values(gpu, &staging)))
+		return status;
+	launch_refine_and_select(&gpu->launcher, &gpu->plan, SELECT_FINAL_ROWS);
 	return status_of(cudaGetLastError());
 }
 
@@ -345,7 +277,7 @@ run_to_fit(Gpu *gpu, const ShardSearch *search)
 		if (status || longest <= plan->capacity ||
 		    (!first && plan->capacity == longest_list(search)))
 			return status;
-		status = start(gpu, search, Schedule{0, 1, 1, MIN(longest, longest_list(search))}, true);
+		status = start(gpu, search, schedule_again(search, longest), true);
 		if (status)
 			return status;
 	}
@@ -415,6 +347,8 @@ gpu_finish_search(void *context, const ShardSearch *search)
 	Status status = status_of(cudaSetDevice(gpu->number));
 
 	status = status ? status : run_to_fit(gpu, search);
+	if (!status && plan->final_states->is_cut)
+		*search->is_cut = true;
 	if (!status)
 		parallel_for(plan->probe_count, COLLECT_PIECE_PROBES, collect_lists, &staging);
 	for (uint32_t p = 0; p < plan->probe_count && !status; p++)

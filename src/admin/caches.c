@@ -65,7 +65,7 @@ put_cache(ReturnSetInfo *result, const CacheInfo *info)
 		Int64GetDatum(info->gpu_bytes),
 		Int64GetDatum(info->cpu_bytes),
 		Int64GetDatum(info->spare_bytes),
-		Int32GetDatum(info->sketch_axes),
+		Int32GetDatum(info->layer_axes),
 		Int64GetDatum(info->searches),
 		Float8GetDatum(info->idle_seconds),
 		BoolGetDatum(info->loading),

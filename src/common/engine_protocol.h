@@ -194,8 +194,8 @@ typedef struct CacheInfo
 	double idle_seconds;
 	uint32_t blocks_loaded;
 	uint32_t table_blocks;
-	uint32_t loading;     /* a sweep runs */
-	uint32_t sketch_axes; /* principal axes in its sketch or layers; 0 if it has neither */
+	uint32_t loading;    /* a sweep runs */
+	uint32_t layer_axes; /* 0 while searches read no layers */
 	CacheState state;
 	uint32_t loader_pid; /* of the backend that last worked on a running sweep; else 0 */
 	uint32_t wants_rebuild;

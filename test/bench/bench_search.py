@@ -227,8 +227,12 @@ def await_layers(bench: Bench, table: Table) -> float:
     return once(lambda: bench.db.execute("SELECT facevec_prewarm(%s)", [table.name])).median / 1000
 
 
-def real_model_table(bench: Bench, model: type[Mbf] = Mbf) -> Table:
-    table = bench.table(model(bench.rows(gpu=10_000_000, cpu=1_000_000)))
+def real_model_table(bench: Bench, model: type[Mbf]) -> Table:
+    return bench.table(model(bench.rows(gpu=10_000_000, cpu=1_000_000)))
+
+
+def settled_mbf(bench: Bench) -> Table:
+    table = real_model_table(bench, Mbf)
     await_layers(bench, table)
     return table
 
@@ -258,13 +262,13 @@ def real_model(bench: Bench, table: Table, targets: Mapping[float | None, float 
 def mbf(bench: Bench) -> None:
     """The headline: the ten nearest faces of a real 512-d model, and those within 0.6."""
     targets = {None: 4.5, USUAL_THRESHOLD: 6} if bench.on_gpu else {None: 1.2, USUAL_THRESHOLD: 2}
-    real_model(bench, real_model_table(bench), targets)
+    real_model(bench, real_model_table(bench, Mbf), targets)
 
 
 @scenario
 def mbf_batch(bench: Bench) -> None:
     """64 and 1,024 probes a statement on that model."""
-    table = real_model_table(bench)
+    table = settled_mbf(bench)
     batch_against_peers(bench, table, 64, {})
     batch_against_peers(bench, table, 1024, {"PyTorch float16": 5})
 
@@ -272,7 +276,7 @@ def mbf_batch(bench: Bench) -> None:
 @scenario
 def mbf_crowd(bench: Bench) -> None:
     """32 clients on that model."""
-    crowd_against_peers(bench, real_model_table(bench), {"PyTorch float16": 2.5})
+    crowd_against_peers(bench, settled_mbf(bench), {"PyTorch float16": 2.5})
 
 
 @scenario

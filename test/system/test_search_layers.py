@@ -6,8 +6,8 @@ from harness.binary import copy_data, facevecs
 from searching import METRICS, check, last_search, literal, load, scan, topk, use_device
 
 
-def load_with_layers(db, vectors):
-    use_device(db, "cpu")
+def load_with_layers(db, vectors, device="cpu"):
+    use_device(db, device)
     db.execute(
         f"CREATE TABLE t (id bigint PRIMARY KEY, band bigint, e facevec({vectors.shape[1]}))"
     )
@@ -24,10 +24,10 @@ def prewarmed_axes(db):
     return db.execute(query).fetchall()[0][0]
 
 
-def check_within(db, probe, threshold):
+def check_within(db, probe, threshold, device="cpu"):
     expected = [row for row in scan(db, "t", probe, 500, "cosine") if row[1] <= threshold]
     assert topk(db, "t", probe, 500, "cosine", max_distance=threshold) == expected
-    assert expected and last_search(db).path == "cpu"
+    assert expected and last_search(db).path == device
 
 
 @pytest.fixture
@@ -80,13 +80,14 @@ def test_pairs_and_batches(db, draw):
     assert found == [row for probe in probes for row in scan(db, "t", probe, 5, "cosine")]
 
 
-def test_real_faces(db, data_folder):
+def test_real_faces(db, device, data_folder):
     """Blends of two faces each make the table large enough."""
     faces = np.load(data_folder / "lfw_mbf512.npy").astype(np.float32)
     strangers, faces = faces[-3:], faces[:-3]
-    blends = [faces + 0.8 * np.roll(faces, 1000 * shift + 1, 0) for shift in range(1, 7)]
-    assert load_with_layers(db, np.vstack([faces, *blends])) == 384
+    shifts = range(1, 55 if device == "gpu" else 7)
+    blends = [faces + 0.8 * np.roll(faces, 1000 * shift + 1, 0) for shift in shifts]
+    assert load_with_layers(db, np.vstack([faces, *blends]), device) == 512
     for probe in strangers:
-        check(db, "cpu", "t", probe, 10, "cosine")
+        check(db, device, "t", probe, 10, "cosine")
     for probe, threshold in zip(faces[:3], (0.3, 0.6, 0.7), strict=True):
-        check_within(db, probe, threshold)
+        check_within(db, probe, threshold, device)

@@ -59,7 +59,7 @@ random_case(Channel *channel, uint64_t seed)
 	static const uint32_t dimensions[] = {A_HASH, A_HASH, 1,   2,   3,    17,   32,   33,   96,
 	                                      128,    129,    256, 257, 1000, 2048, 4096, 16000};
 	static const size_t sizes[] = {0, 1, 5, 33, 300, 1000, 5000, 20000, 150000};
-	static const uint32_t batches[] = {1, 1, 2, 8, 9, 33, 70, 300};
+	static const uint32_t batches[] = {1, 1, 2, 8, 9, 16, 17, 33, 70, 300};
 	static const uint64_t wants[] = {1, 2, 10, 10, 100, 4096, 1000000, WANT_ALL};
 
 	state = seed;
@@ -93,13 +93,12 @@ random_case(Channel *channel, uint64_t seed)
 
 /* A bound of minus infinity would pass every check above. */
 static void
-bounds_are_tight(Channel *channel, Kind kind, uint32_t dims, uint32_t axes)
+bounds_are_tight(Channel *channel, Kind kind, uint32_t dims)
 {
 	static const uint32_t batches[] = {1, 5, 20, 130};
 	Table table = load_table(channel, kind, FLOAT_SHAPE(dims), 17000);
 
 	snprintf(rig_case, sizeof rig_case, "tightness: kind %d, %u dimensions", kind, dims);
-	CHECK(rig_cache(channel, dims).sketch_axes == axes);
 	for (Metric metric = METRIC_COSINE; metric <= METRIC_SCORE; metric++)
 	{
 		uint32_t count = batches[(metric + kind) % 4];
@@ -128,21 +127,6 @@ near_duplicates_are_told_apart(Channel *channel)
 	CHECK(check_search(channel, &table, request_for(&table, METRIC_COSINE, 9, 10, INFINITY),
 	                   values + 9 * dims) < 9 * 40);
 	free(values);
-}
-
-/* Joins under a sketch, which only a cache too large for a plain join has: so it shrinks. */
-static void
-sketched_pairs(Channel *channel)
-{
-	Table table = load_table(channel, KIND_LOW_RANK, FLOAT_SHAPE(128), 17000);
-
-	snprintf(rig_case, sizeof rig_case, "pairs under a sketch");
-	table.rows = 4400;
-	CHECK(rig_begin_sweep(channel, table.key, ++table.stamp, table.rows) == STATUS_SUCCESS);
-	CHECK(rig_end_sweep(channel, table.stamp, table.rows) == STATUS_SUCCESS);
-	CHECK(rig_cache(channel, 128).sketch_axes == 64);
-	CHECK(check_pairs(channel, &table, METRIC_COSINE, 0.25) < 30000);
-	free(table.values);
 }
 
 /* A GPU has a kernel for each of these widths, and splits so many probes among its blocks. */
@@ -174,12 +158,11 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 
 	for (uint64_t seed = first_seed; seed < first_seed + cases; seed++)
 		random_case(&channel, seed);
-	bounds_are_tight(&channel, KIND_LOW_RANK, 160, 64);
+	bounds_are_tight(&channel, KIND_LOW_RANK, 160);
 	if (large_ones)
 	{
-		bounds_are_tight(&channel, KIND_ISOTROPIC, 256, 0);
+		bounds_are_tight(&channel, KIND_ISOTROPIC, 256);
 		near_duplicates_are_told_apart(&channel);
-		sketched_pairs(&channel);
 	}
 	if (large_ones && gpus > 0)
 		large_batches(&channel);

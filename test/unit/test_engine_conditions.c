@@ -422,17 +422,17 @@ replies_keep_to_their_limit(Channel *channel, const Family *family)
 	free(probes);
 }
 
-/* Only the CPU stops early. A GPU gives the nearest, which are as good. */
+/* A GPU stops early for one probe. For more it gives the nearest, which are as good. */
 static void
-any_rows_will_do(Channel *channel, const Family *family)
+any_rows_will_do(Channel *channel, const Family *family, uint32_t count)
 {
 	static Condition condition;
-	void *probes = make_probes(family, 3);
+	void *probes = make_probes(family, count);
 
-	snprintf(rig_case, sizeof rig_case, "takes_any");
+	snprintf(rig_case, sizeof rig_case, "takes_any, %u probes", count);
 	set_tenants_below(&condition, 10);
 
-	SearchMessage message = message_for(family, &condition, METRIC_COSINE, 5, probes, 3);
+	SearchMessage message = message_for(family, &condition, METRIC_COSINE, 5, probes, count);
 
 	message.head.takes_any = true;
 	message.head.max_distance = 1;
@@ -440,13 +440,13 @@ any_rows_will_do(Channel *channel, const Family *family)
 	RigAnswer answer = search(channel, &message);
 	const Candidate *next = answer.candidates;
 
-	CHECK(answer.status == STATUS_SUCCESS && answer.reply.answered == 3);
-	for (size_t p = 0; p < 3; p++)
+	CHECK(answer.status == STATUS_SUCCESS && answer.reply.answered == count);
+	for (size_t p = 0; p < count; p++)
 	{
 		const char *probe = (const char *) probes + p * value_bytes(family->whole.key.shape);
 		size_t within = 0;
 
-		CHECK(answer.reply.on_gpu || answer.answers[p].rest_bound == -INFINITY);
+		CHECK((answer.reply.on_gpu && count > 1) || answer.answers[p].rest_bound == -INFINITY);
 		for (size_t i = 0; i < answer.answers[p].count; i++, next++)
 			within += reference_distance(&family->whole, METRIC_COSINE, probe,
 			                             family->starts[next->cache] + ROW_INDEX(next->row)) <= 1;
@@ -562,11 +562,10 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 	for (uint64_t seed = first_seed; seed < first_seed + cases; seed++)
 		random_case(&channel, seed);
 
-	Family sketched = load_family(&channel, KIND_LOW_RANK, FLOAT_SHAPE(128), 17000, 1);
+	Family low_rank = load_family(&channel, KIND_LOW_RANK, FLOAT_SHAPE(128), 17000, 1);
 
-	CHECK(rig_cache(&channel, 1).sketch_axes > 0);
-	few_candidates_come_back(&channel, &sketched);
-	free(sketched.whole.values);
+	few_candidates_come_back(&channel, &low_rank);
+	free(low_rank.whole.values);
 	if (large_ones)
 	{
 		Family family = load_family(&channel, KIND_ISOTROPIC, FLOAT_SHAPE(64), 30000, 12);
@@ -574,7 +573,8 @@ run_cases(int gpus, uint64_t first_seed, uint64_t cases, bool large_ones)
 		few_candidates_come_back(&channel, &family);
 		clients_keep_their_own_conditions(&channel, &family);
 		replies_keep_to_their_limit(&channel, &family);
-		any_rows_will_do(&channel, &family);
+		any_rows_will_do(&channel, &family, 1);
+		any_rows_will_do(&channel, &family, 3);
 		stale_caches_are_named(&channel, family);
 		malformed_conditions_are_refused(&channel, &family);
 		oddities_of_all_caches_come_back(&channel, &family);

@@ -25,6 +25,7 @@ typedef struct Coded
 } Coded;
 
 static Channel channel;
+static int gpus;
 
 static Coded
 fit_to(Kind kind, uint32_t dims)
@@ -39,11 +40,11 @@ fit_to(Kind kind, uint32_t dims)
 			row[i] = (float) (row[i] / norm);
 	}
 
-	Coded coded = {.codebook = codebook_fit(rows, SAMPLE_ROWS, dims, 0, false)};
-	CentredRows sample = centred_rows(rows, SAMPLE_ROWS, coded.codebook.centre, dims);
+	Coded coded = {.codebook = codebook_fit(rows, SAMPLE_ROWS, dims)};
 
-	coded.axes = layer_axes_fit(sample);
-	centred_rows_free(&sample);
+	for (float *row = rows; row < rows + SAMPLE_ROWS * dims; row += dims)
+		vector_add_scaled(row, -1, coded.codebook.centre, dims);
+	coded.axes = layer_axes_fit((CentredRows){rows, SAMPLE_ROWS, dims});
 	free(rows);
 	return coded;
 }
@@ -171,7 +172,7 @@ bounds_hold_for_any_rows(Kind fitted_kind, uint32_t dims, uint32_t layers)
 		{
 			snprintf(rig_case, sizeof rig_case, "kind %d under axes of kind %d in %u dimensions",
 			         kind, fitted_kind, dims);
-			coded.layout = layout_with_layers(layout_for(FLOAT_SHAPE(dims), 0, fine), layers);
+			coded.layout = layout_with_layers(layout_for(FLOAT_SHAPE(dims), fine), layers);
 			check_kind(&coded, kind, fine && kind == fitted_kind && kind >= KIND_SLOPING);
 		}
 	codebook_free(&coded.codebook);
@@ -181,7 +182,7 @@ bounds_hold_for_any_rows(Kind fitted_kind, uint32_t dims, uint32_t layers)
 static Table
 load_table(const char *name, uint32_t number, Kind kind, uint32_t dims, size_t rows)
 {
-	Table table = {{1, number, 1, FLOAT_SHAPE(dims), PLACE_CPU, {0}},
+	Table table = {{1, number, 1, FLOAT_SHAPE(dims), gpus ? PLACE_GPU : PLACE_CPU, {0}},
 	               1,
 	               make_rows(kind, FLOAT_SHAPE(dims), 0, rows),
 	               rows};
@@ -194,7 +195,7 @@ load_table(const char *name, uint32_t number, Kind kind, uint32_t dims, size_t r
 static uint32_t
 settled_axes(const Table *table)
 {
-	return rig_settled_cache(&channel, table->key.table).sketch_axes;
+	return rig_settled_cache(&channel, table->key.table).layer_axes;
 }
 
 static float *
@@ -246,6 +247,31 @@ every_depth_on_every_kernel(void)
 	cpu_kernels = fastest;
 	check_rows(&table, METRIC_L2, 7, 20, 3, INFINITY);
 	check_rows(&table, METRIC_IP, 7, 1, 3000, INFINITY);
+	free(table.values);
+}
+
+/* Each number of probes has a kernel, and the thresholds take it to each depth. */
+static void
+every_depth_on_a_gpu(void)
+{
+	static const double limits[] = {0.3, 0.6, 0.72, INFINITY};
+	static const uint32_t counts[] = {1, 3, 8, 16};
+	Table table = load_table("every depth", 1, KIND_SLOPING, 400, 80000);
+
+	CHECK(settled_axes(&table) == 384);
+	for (size_t turn = 0; turn < 32; turn++)
+	{
+		uint32_t count = counts[turn / 4 % 4];
+		double limit = limits[turn % 4];
+		uint64_t want = turn % 7 == 1 && limit < 1 ? WANT_ALL : 10;
+
+		rig_scale_down(turn >= 16);
+		snprintf(rig_case, sizeof rig_case, "turn %zu: %u probes within %g", turn, count, limit);
+		CHECK(check_rows(&table, METRIC_COSINE, 2003 * turn, count, want, limit) <=
+		      14 * (size_t) count);
+	}
+	check_rows(&table, METRIC_L2, 7, 20, 3, INFINITY);
+	check_rows(&table, METRIC_IP, 7, 1, 1000, INFINITY);
 	free(table.values);
 }
 
@@ -338,7 +364,7 @@ layers_give_way_to_other_caches_and_return(void)
 static void
 with_engine(int64_t memory, void (*test)(void))
 {
-	ServiceSettings settings = rig_settings(0);
+	ServiceSettings settings = rig_settings(gpus);
 
 	settings.cpu_memory_limit = memory * MEGABYTE;
 	rig_start(settings);
@@ -349,12 +375,17 @@ with_engine(int64_t memory, void (*test)(void))
 }
 
 int
-main(void)
+main(int argc, char **argv)
 {
-	with_engine(1024, every_depth_on_every_kernel);
+	gpus = argc > 1 && strcmp(argv[1], "gpu") == 0;
+	rig_scale_down(true);
+	with_engine(1024, gpus ? every_depth_on_a_gpu : every_depth_on_every_kernel);
+	gpus *= 2;
 	with_engine(1024, new_rows_are_found_before_and_after_their_layers);
 	with_engine(1024, axes_follow_the_rows);
 	with_engine(1024, pairs);
+	if (gpus)
+		return 0;
 	with_engine(20, layers_give_way_to_other_caches_and_return);
 
 	bounds_hold_for_any_rows(KIND_SLOPING, 700, 4);

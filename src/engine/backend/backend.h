@@ -10,6 +10,9 @@
 
 #define MAX_PASS_PROBES 4096
 
+/* With more probes a GPU reads all 8 bits of every row: too many rows interest one of them. */
+#define MOST_STAGED_PROBES 16
+
 typedef enum Direction
 {
 	TO_DEVICE,
@@ -86,6 +89,9 @@ typedef struct Device
 } Device;
 
 extern Device cpu_open(void);
+
+/* See cuda/engine/schedule.cu. Tests lower it. */
+extern double least_bytes_to_defer;
 
 /* 0 on a host with no driver. */
 extern int cuda_device_count(void);

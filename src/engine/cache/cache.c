@@ -112,7 +112,7 @@ new_cache(const CacheKey *key, const TagId tags[MAX_TAGS])
 	assert(is_valid_key(key));
 	cache->key = *key;
 	memcpy(cache->tags, tags, sizeof cache->tags);
-	cache->store.layout = layout_with_tags(layout_for(key->shape, 0, false), count_tags(tags));
+	cache->store.layout = layout_with_tags(layout_for(key->shape, false), count_tags(tags));
 	cache_recount(cache);
 	return cache;
 }
@@ -199,18 +199,12 @@ cache_free(Cache *cache)
 	destroy(cache);
 }
 
-static size_t
-bytes_if_any(const Codebook *codebook)
-{
-	return codebook->centre ? codebook_bytes(codebook) : 0;
-}
-
 void
 cache_recount(Cache *cache)
 {
 	size_t bytes = sizeof *cache +
 	               rowmap_bytes(cache->map.block_capacity, cache->map.slot_capacity) +
-	               bytes_if_any(&cache->codebook) + bytes_if_any(&cache->review.better) +
+	               codebook_bytes(&cache->codebook) + codebook_bytes(&cache->review.better) +
 	               layer_axes_bytes(&cache->layering.axes);
 
 	device_charge(cpu_device(), cache->host_bytes, bytes);
@@ -302,7 +296,7 @@ cache_info(const Cache *cache)
 		.blocks_loaded = cache->stamp ? cache->table_blocks : map->blocks_loaded,
 		.table_blocks = cache->table_blocks,
 		.loading = sweep->number != 0,
-		.sketch_axes = store->layout.width[PLANE_SKETCH] + cache_layers(cache) * AXES_PER_LAYER,
+		.layer_axes = cache_layers(cache) * AXES_PER_LAYER,
 		.state = cache_state(cache),
 		.loader_pid = sweep->last_pid,
 	};

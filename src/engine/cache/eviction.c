@@ -46,7 +46,7 @@ reclaimable_bytes(const Cache *growing, const Device *device)
 			bytes += cache_bytes_on(other, device);
 		else if (other != growing)
 			bytes += store_bytes(&other->store, device, TIER_FINE) +
-			         store_bytes(&other->store, device, TIER_SKETCH);
+			         store_bytes(&other->store, device, TIER_LAYERS);
 	}
 	return bytes;
 }

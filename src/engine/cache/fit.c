@@ -13,8 +13,6 @@ typedef struct Fit
 	Errand errand;
 	Cache *cache; /* has been freed if the errand is cancelled */
 	uint32_t dims;
-	size_t expected_rows;
-	bool on_gpu;
 	float *directions; /* [capacity][dims] */
 	size_t capacity;
 	size_t count;
@@ -39,8 +37,7 @@ run_fit(Errand *errand)
 
 	if (fit->records)
 		decode_records(fit);
-	fit->fitted =
-		codebook_fit(fit->directions, fit->count, fit->dims, fit->expected_rows, fit->on_gpu);
+	fit->fitted = codebook_fit(fit->directions, fit->count, fit->dims);
 	if (fit->incumbent.centre &&
 	    !codebook_is_outdated(&fit->incumbent, &fit->fitted, fit->directions, fit->count))
 		codebook_free(&fit->fitted);
@@ -59,7 +56,7 @@ free_fit(Fit *fit)
 static void
 set_layout(Cache *cache)
 {
-	CodeLayout layout = layout_for(cache->key.shape, cache->codebook.axis_count, true);
+	CodeLayout layout = layout_for(cache->key.shape, true);
 
 	store_set_layout(&cache->store, layout_with_tags(layout, count_tags(cache->tags)));
 	cache_recount(cache);
@@ -96,8 +93,6 @@ new_fit(Cache *cache, size_t rows)
 	fit->errand = (Errand){.run = run_fit, .finish = finish_fit};
 	fit->cache = cache;
 	fit->dims = cache->key.shape.dims;
-	fit->expected_rows = MAX(cache->expected_rows, cache->map.row_count);
-	fit->on_gpu = devices_for(cache->key.placement).gpus > 0;
 	fit->capacity = MIN(rows, MOST_ROWS_TO_FIT);
 	fit->directions = allocate_zeroed(fit->capacity * fit->dims, sizeof(float));
 	return fit;

@@ -57,7 +57,7 @@ finish_fit(Errand *errand)
 		cache->layering.fitting = NULL;
 	if (cache && fit.is_better)
 	{
-		store_drop_tier(&cache->store, TIER_SKETCH);
+		store_drop_tier(&cache->store, TIER_LAYERS);
 		layer_axes_free(&cache->layering.axes);
 		cache->layering.axes = layer_axes_copy(&fit.axes);
 		cache_recount(cache);
@@ -70,15 +70,13 @@ finish_fit(Errand *errand)
 void
 layer_fit_start(Cache *cache, void (*done)(void))
 {
-	if (fit.cache)
+	if (fit.cache || !(fit.records = cache_sample(cache, sample_rows(cache))))
 		return;
 	fit.errand = (Errand){.run = run_fit, .finish = finish_fit};
 	fit.cache = cache;
 	fit.done = done;
 	fit.layout = cache->store.layout;
 	fit.count = sample_rows(cache);
-	/* The CPU's transfers cannot fail. */
-	fit.records = cache_sample(cache, fit.count);
 	fit.axes = layer_axes_copy(&cache->layering.axes);
 	cache->layering.fitting = &fit.errand;
 	cache->layering.fitted_rows = cache->map.row_count;

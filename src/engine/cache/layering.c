@@ -1,7 +1,5 @@
 #include "engine/cache/layering.h"
 
-#include <assert.h>
-
 #include "engine/base/pool.h"
 #include "engine/cache/layer_fit.h"
 #include "engine/cache/placement.h"
@@ -16,14 +14,19 @@
 #define PANELS_PER_THREAD 2
 #define MOST_SLOTS_PER_STEP 65536
 
+size_t fewest_gpu_bytes_for_layers = (size_t) 128 << 20;
+
 /* The caches before this place in the list had nothing due. */
 static size_t next_cache;
+
+static Scratch records_scratch;
 
 static bool
 may_have_layers(const Cache *cache)
 {
-	return cache->codebook.centre && cache->codebook.axis_count == 0 &&
-	       !cache_is_temporary(cache) && devices_for(cache->key.placement).gpus == 0;
+	return cache->codebook.centre && !cache_is_temporary(cache) &&
+	       (size_t) cache->map.row_count * cache->store.layout.half >=
+	           (devices_for(cache->key.placement).gpus > 0 ? fewest_gpu_bytes_for_layers : 0);
 }
 
 static CodeLayout
@@ -36,11 +39,18 @@ static bool
 has_room_for_layers(const Cache *cache)
 {
 	CodeLayout layout = layered_layout(cache);
-	const Device *cpu = cpu_device();
-	size_t bytes = store_tier_size(&cache->store, &layout, TIER_SKETCH);
+	DeviceList devices = devices_for(cache->key.placement);
 
-	return bytes <= room_for_loads(cpu) &&
-	       (double) (cpu->info.used_bytes + bytes) <= SKETCH_SHARE * (double) cpu->info.limit_bytes;
+	for (const Device *device = devices.items; device < devices.items + devices.count; device++)
+	{
+		size_t bytes = store_tier_size(&cache->store, device, &layout, TIER_LAYERS);
+		double share =
+			(double) (device->info.used_bytes + bytes) / (double) device->info.limit_bytes;
+
+		if (bytes > 0 && (bytes > room_for_loads(device) || share > LAYERS_SHARE))
+			return false;
+	}
+	return true;
 }
 
 static bool
@@ -48,7 +58,7 @@ is_due(const Cache *cache)
 {
 	const Layering *layering = &cache->layering;
 
-	if (layering->axes.layers == 0 || cache->store.capacity == 0 || !may_have_layers(cache))
+	if (layering->axes.layers == 0 || cache->store.capacity == 0)
 		return false;
 	if (cache->store.layout.layer_count == 0)
 		return seconds_now() >= layering->next_try && has_room_for_layers(cache);
@@ -74,30 +84,16 @@ layering_wake(void)
 	next_cache = 0;
 }
 
-static bool
-lacks_layers(const CodeLayout *layout, const Span *span, uint32_t row)
-{
-	return ((const RowScale *) plane_row(layout, span, PLANE_LAYER_SCALE, row))->scale == 0 &&
-	       ((const RowScale *) plane_row(layout, span, PLANE_FULL_SCALE, row))->centred_norm > 0;
-}
-
 /* Moves the sweep on, and returns how many slots it found. */
 static size_t
 find_blank_slots(Cache *cache, uint32_t *slots, size_t most)
 {
 	uint32_t *next = &cache->layering.next_slot;
 	uint32_t end = MIN(*next + MOST_SLOTS_PER_STEP, cache->map.slots_used);
-	PlacedShard shards[MAX_DEVICES];
 	size_t count = 0;
 
-	if (*next >= end || store_shards(&cache->store, *next, end, shards) == 0)
-		return 0;
-	assert(shards[0].device == cpu_device());
-
-	const Span *span = span_of_slot(&shards[0].shard, *next);
-
-	for (end = MIN(end, span->first_slot + span->rows); *next < end && count < most; ++*next)
-		if (lacks_layers(&cache->store.layout, span, *next - span->first_slot))
+	for (; *next < end && count < most; ++*next)
+		if (rowmap_take_new(&cache->map, *next) || !cache->layering.is_complete)
 			slots[count++] = *next;
 	return count;
 }
@@ -118,7 +114,7 @@ encode_panel(void *context, size_t begin, size_t end)
 	              end - begin);
 }
 
-static void
+static bool
 encode_next_slots(Cache *cache)
 {
 	uint32_t slots[PANEL_ROWS * PANELS_PER_THREAD * pool_threads()];
@@ -126,19 +122,21 @@ encode_next_slots(Cache *cache)
 	size_t record_bytes = cache->store.layout.record_bytes;
 
 	if (count == 0)
-		return;
+		return true;
 
-	LayerWork work = {cache, reallocate(NULL, count, record_bytes)};
+	LayerWork work = {cache, scratch_take(&records_scratch, count * record_bytes)};
 
-	/* The CPU's transfers cannot fail. */
-	(void) store_transfer(&cache->store, &(Transfer){TO_HOST, slots, count, work.records});
-	parallel_for(count, PANEL_ROWS, encode_panel, &work);
-	(void) store_transfer(&cache->store, &(Transfer){TO_DEVICE, slots, count, work.records});
-	free_zeroed(work.records, count * record_bytes);
+	Status status = store_transfer(&cache->store, &(Transfer){TO_HOST, slots, count, work.records});
+
+	if (!status)
+		parallel_for(count, PANEL_ROWS, encode_panel, &work);
+	status =
+		status ?: store_transfer(&cache->store, &(Transfer){TO_DEVICE, slots, count, work.records});
+	return status == STATUS_SUCCESS;
 }
 
 /* New planes are all zero, which reads as empty slots. So searches wait for the first sweep. */
-static void
+static bool
 advance(Cache *cache)
 {
 	Layering *layering = &cache->layering;
@@ -146,17 +144,22 @@ advance(Cache *cache)
 	if (cache->store.layout.layer_count == 0)
 	{
 		layering->is_complete = layering->is_sweeping = false;
-		if (!store_add_tier(&cache->store, layered_layout(cache), TIER_SKETCH))
-		{
-			layering->next_try = seconds_now() + RETRY_SECONDS;
-			return;
-		}
+		if (!store_add_tier(&cache->store, layered_layout(cache), TIER_LAYERS))
+			return false;
 	}
 	if (!layering->is_sweeping)
 		layering->next_slot = layering->blank_rows = 0;
-	encode_next_slots(cache);
+	if (!encode_next_slots(cache))
+		return false;
 	layering->is_sweeping = layering->next_slot < cache->map.slots_used;
 	layering->is_complete |= !layering->is_sweeping;
+	return true;
+}
+
+void
+layering_scrub(void)
+{
+	scratch_scrub(&records_scratch);
 }
 
 bool
@@ -170,11 +173,14 @@ layering_step(void)
 
 		if (needs_fit(cache))
 			layer_fit_start(cache, layering_wake);
-		if (is_due(cache))
+		if (!is_due(cache))
+			continue;
+		if (!advance(cache))
 		{
-			advance(cache);
-			return true;
+			store_drop_tier(&cache->store, TIER_LAYERS);
+			cache->layering.next_try = seconds_now() + RETRY_SECONDS;
 		}
+		return true;
 	}
 	return false;
 }

@@ -67,7 +67,7 @@ static bool
 fits(const Cache *cache, size_t rows, uint32_t tag_count, bool from_others)
 {
 	DeviceList devices = devices_for(cache->key.placement);
-	CodeLayout layout = layout_with_tags(layout_for(cache->key.shape, 0, false), tag_count);
+	CodeLayout layout = layout_with_tags(layout_for(cache->key.shape, false), tag_count);
 	size_t host_bytes = sizeof *cache + rowmap_bytes(cache->table_blocks, rows);
 	size_t host_room = obtainable_bytes(cache, cpu_device(), from_others), room = 0;
 

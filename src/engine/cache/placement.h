@@ -6,7 +6,7 @@
 
 /* Planes are added only up to these shares of a limit, lest the next insert drop them. */
 #define FINE_SHARE 0.45
-#define SKETCH_SHARE 0.75
+#define LAYERS_SHARE 0.75
 
 /* What caches may still take on the device when they are loaded. */
 extern size_t room_for_loads(const Device *device);

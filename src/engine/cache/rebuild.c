@@ -42,13 +42,12 @@ home_of(const Cache *cache)
 }
 
 static double
-rebuilt_bytes(const Cache *cache, uint32_t axes, bool fine)
+rebuilt_bytes(const Cache *cache, bool fine)
 {
 	const CodeLayout *present = &cache->store.layout;
-	CodeLayout layout =
-		layout_with_tags(layout_with_layers(layout_for(cache->key.shape, axes, fine),
-	                                        fine ? present->layer_count : 0),
-	                     present->tag_count);
+	CodeLayout layout = layout_with_tags(
+		layout_with_layers(layout_for(cache->key.shape, fine), fine ? present->layer_count : 0),
+		present->tag_count);
 	size_t rows = cache->map.row_count;
 	bool on_cpu = devices_for(cache->key.placement).gpus == 0;
 
@@ -67,19 +66,15 @@ would_gain(const Cache *cache)
 {
 	const Store *store = &cache->store;
 	const Codebook *better = &cache->review.better;
-	uint32_t axes = better->centre ? better->axis_count : cache->codebook.axis_count;
 	Home home = home_of(cache);
 	bool sparse =
 		cache->map.slots_used > SPARSE_FACTOR * (size_t) cache->map.row_count + FEWEST_ROWS_TO_FIT;
 	bool spilled = devices_for(cache->key.placement).gpus > 0 &&
 	               store_bytes(store, cpu_device(), TIER_REQUIRED) > 0;
-	bool lacks_sketch = axes > 0 && !store->layout.width[PLANE_SKETCH];
 	bool lacks_fine = cache->codebook.centre && !store->layout.width[PLANE_FINE];
 
-	return ((sparse || better->centre || spilled) &&
-	        fits(home, rebuilt_bytes(cache, 0, false), 1)) ||
-	       (lacks_sketch && fits(home, rebuilt_bytes(cache, axes, false), SKETCH_SHARE)) ||
-	       (lacks_fine && fits(home, rebuilt_bytes(cache, axes, true), FINE_SHARE));
+	return ((sparse || better->centre || spilled) && fits(home, rebuilt_bytes(cache, false), 1)) ||
+	       (lacks_fine && fits(home, rebuilt_bytes(cache, true), FINE_SHARE));
 }
 
 bool

@@ -14,6 +14,7 @@
 /* Flags above a RowId's 48 bits. */
 #define HELD ((RowId) 1 << 63)
 #define UNBOUNDED ((RowId) 1 << 62)
+#define NEW ((RowId) 1 << 61)
 
 static void
 slot_list_append(SlotList *list, uint32_t slot)
@@ -171,7 +172,7 @@ rowmap_add(RowMap *map, uint32_t block, uint16_t offset)
 	assert(slot < map->slot_capacity && block < map->blocks_used);
 	if (map->free_chain)
 		map->free_chain = map->links[slot];
-	map->rows[slot] = row | HELD;
+	map->rows[slot] = row | HELD | NEW;
 	map->links[slot] = map->chains[block];
 	map->chains[block] = slot + 1;
 	map->highest[slot / RUN_SLOTS] = MAX(map->highest[slot / RUN_SLOTS], row);
@@ -187,6 +188,15 @@ rowmap_mark_unbounded(RowMap *map, uint32_t slot)
 }
 
 bool
+rowmap_take_new(RowMap *map, uint32_t slot)
+{
+	if (!(map->rows[slot] & NEW))
+		return false;
+	map->rows[slot] &= ~NEW;
+	return true;
+}
+
+bool
 rowmap_holds(const RowMap *map, uint32_t slot)
 {
 	return slot < map->slots_used && map->rows[slot] & HELD;
@@ -196,7 +206,7 @@ RowId
 rowmap_row(const RowMap *map, uint32_t slot)
 {
 	assert(slot < map->slots_used);
-	return map->rows[slot] & ~(HELD | UNBOUNDED);
+	return map->rows[slot] & ~(HELD | UNBOUNDED | NEW);
 }
 
 const SlotList *

@@ -61,6 +61,9 @@ extern void rowmap_clear_block(RowMap *map, uint32_t block, SlotList *freed);
 extern uint32_t rowmap_add(RowMap *map, uint32_t block, uint16_t offset);
 extern void rowmap_mark_unbounded(RowMap *map, uint32_t slot);
 
+/* Whether the slot has got a row since this was last asked of it. */
+extern bool rowmap_take_new(RowMap *map, uint32_t slot);
+
 extern bool rowmap_holds(const RowMap *map, uint32_t slot);
 extern RowId rowmap_row(const RowMap *map, uint32_t slot);
 

@@ -11,9 +11,8 @@
 static Tier
 tier_of(Plane plane)
 {
-	if (plane == PLANE_SKETCH || plane == PLANE_SKETCH_SCALE ||
-	    (plane >= PLANE_LAYER && plane < PLANE_TAG))
-		return TIER_SKETCH;
+	if (plane >= PLANE_LAYER && plane < PLANE_TAG)
+		return TIER_LAYERS;
 	return plane == PLANE_FINE || plane == PLANE_FINE_SCALE ? TIER_FINE : TIER_REQUIRED;
 }
 
@@ -23,7 +22,7 @@ store_set_layout(Store *store, CodeLayout layout)
 	static uint64_t codings;
 
 	for (Tier tier = 0; tier < TIER_COUNT; tier++)
-		assert(store_bytes(store, NULL, tier) == store_tier_size(store, &layout, tier));
+		assert(store_bytes(store, NULL, tier) == store_tier_size(store, NULL, &layout, tier));
 	store->layout = layout;
 	store->coding = ++codings;
 }
@@ -115,11 +114,12 @@ store_grow(Store *store, Device *device, uint32_t rows, size_t room)
 }
 
 size_t
-store_tier_size(const Store *store, const CodeLayout *layout, Tier tier)
+store_tier_size(const Store *store, const Device *device, const CodeLayout *layout, Tier tier)
 {
 	size_t bytes = 0;
 	for (size_t s = 0; s < store->segment_count; s++)
-		bytes += tier_size(layout, tier, store->segments[s].span.rows);
+		if (!device || store->segments[s].device == device)
+			bytes += tier_size(layout, tier, store->segments[s].span.rows);
 	return bytes;
 }
 
@@ -155,7 +155,7 @@ store_drop_tier(Store *store, Tier tier)
 	release_everywhere(store, tier);
 	for (Plane plane = 0; plane < PLANE_COUNT; plane++)
 		rest.width[plane] = tier_of(plane) == tier ? 0 : rest.width[plane];
-	store_set_layout(store, layout_with_layers(rest, tier == TIER_SKETCH ? 0 : rest.layer_count));
+	store_set_layout(store, layout_with_layers(rest, tier == TIER_LAYERS ? 0 : rest.layer_count));
 }
 
 void

@@ -8,7 +8,7 @@
 typedef enum Tier
 {
 	TIER_REQUIRED,
-	TIER_SKETCH, /* or the layers */
+	TIER_LAYERS,
 	TIER_FINE,
 	TIER_COUNT,
 } Tier;
@@ -47,8 +47,9 @@ extern size_t tier_row_bytes(const CodeLayout *layout, Tier tier);
  * device has. */
 extern bool store_grow(Store *store, Device *device, uint32_t rows, size_t room);
 
-/* What the segments would take for a tier under another layout. */
-extern size_t store_tier_size(const Store *store, const CodeLayout *layout, Tier tier);
+/* What one device, or with NULL all, would hold of a tier under another layout. */
+extern size_t store_tier_size(const Store *store, const Device *device, const CodeLayout *layout,
+                              Tier tier);
 
 /* Changes to a layout that has this tier too, with all its planes zero. False without memory. */
 extern bool store_add_tier(Store *store, CodeLayout layout, Tier tier);

@@ -11,17 +11,6 @@
 /* Axes that share a reading of the sample. */
 #define PIECE_AXES 8
 
-CentredRows
-centred_rows(const float *directions, size_t count, const float *centre, size_t dims)
-{
-	CentredRows sample = {allocate_zeroed(count * dims, sizeof(float)), count, dims};
-
-	memcpy(sample.rows, directions, count * dims * sizeof(float));
-	for (size_t row = 0; row < count; row++)
-		vector_add_scaled(sample.rows + row * dims, -1, centre, dims);
-	return sample;
-}
-
 void
 centred_rows_free(CentredRows *sample)
 {

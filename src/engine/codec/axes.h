@@ -1,4 +1,4 @@
-/* The principal axes of a sample, for the sketch and for the layers. */
+/* The principal axes of a sample. */
 #ifndef FACEVEC_ENGINE_CODEC_AXES_H
 #define FACEVEC_ENGINE_CODEC_AXES_H
 
@@ -11,8 +11,6 @@ typedef struct CentredRows
 	size_t dims;
 } CentredRows;
 
-extern CentredRows centred_rows(const float *directions, size_t count, const float *centre,
-                                size_t dims);
 extern void centred_rows_free(CentredRows *sample);
 
 /* The first seven eighths. Axes are judged on the rest, which they were not fitted to. */

@@ -38,9 +38,8 @@
 
 typedef enum Level
 {
-	LEVEL_HIGH,   /* the high plane against the probe's code */
-	LEVEL_FULL,   /* high and low */
-	LEVEL_SKETCH, /* the sketch against the probe's */
+	LEVEL_HIGH, /* the high plane against the probe's code */
+	LEVEL_FULL, /* high and low */
 
 	LEVEL_COUNT,
 } Level;
@@ -157,6 +156,12 @@ ANY_DEVICE float
 lower_key(const ProbeTerms *probe, const RowTerms *row, float dot)
 {
 	return key_of_chord(probe, row, lower_chord(probe, row, dot), probe->shift);
+}
+
+ANY_DEVICE float
+estimated_key(const ProbeTerms *probe, const RowTerms *row, float dot)
+{
+	return key_of_chord(probe, row, estimated_chord(probe, row, dot), probe->shift);
 }
 
 /* For testing against a threshold. With `cosine` known at compile time it is half the work. */

@@ -3,11 +3,10 @@
 #include <assert.h>
 
 #include "common/service/memory.h"
-#include "engine/codec/layers.h"
 #include "engine/codec/vector.h"
 
 CodeLayout
-layout_for(Shape shape, uint32_t axes, bool fine)
+layout_for(Shape shape, bool fine)
 {
 	CodeLayout layout = {.shape = shape};
 	uint32_t *width = layout.width;
@@ -25,8 +24,6 @@ layout_for(Shape shape, uint32_t axes, bool fine)
 		width[PLANE_HIGH] = width[PLANE_LOW] = layout.half;
 		width[PLANE_HIGH_SCALE] = width[PLANE_FULL_SCALE] = sizeof(RowScale);
 		width[PLANE_NORM] = sizeof(float);
-		width[PLANE_SKETCH] = axes;
-		width[PLANE_SKETCH_SCALE] = axes ? sizeof(RowScale) : 0;
 		width[PLANE_FINE] = fine ? 2 * layout.half : 0;
 		width[PLANE_FINE_SCALE] = fine ? sizeof(RowScale) : 0;
 	}
@@ -73,13 +70,6 @@ centre_direction(const Codebook *codebook, const float *values, double norm,
 	double factor = 1 / norm;
 	for (size_t i = 0, dims = codebook->dims; i < dims; i++)
 		centred[i] = centred_value(values[i], factor, centre[i]);
-}
-
-double
-project(const Codebook *codebook, const float *centred, double centred_norm, float *head)
-{
-	matrix_times_vector(head, codebook->axes, codebook->axis_count, centred, codebook->dims);
-	return tail_square(centred_norm, vector_norm(head, codebook->axis_count));
 }
 
 VECTORIZED_TO_512 Quantised
@@ -136,23 +126,7 @@ pack_nibbles(const int8_t *restrict codes, size_t half, uint8_t *restrict high,
 }
 
 static void
-encode_sketch(const CodeLayout *layout, const Codebook *codebook, const float *centred,
-              double centred_norm, uint8_t *record)
-{
-	int8_t *codes = (int8_t *) record + layout->offset[PLANE_SKETCH];
-	float head[MAX_AXES];
-	double tail = project(codebook, centred, centred_norm, head);
-	Quantised sketch = quantise(head, codebook->axis_count, SKETCH_ZERO - 1, codes);
-
-	assert(codebook->axis_count == layout->width[PLANE_SKETCH]);
-	for (size_t a = 0; a < codebook->axis_count; a++)
-		codes[a] += SKETCH_ZERO;
-	put_sketch_scale(layout, record, centred_norm, sketch.scale, sketch.loss, tail);
-}
-
-static void
-encode_direction(const CodeLayout *layout, const Codebook *codebook, const float *centred,
-                 uint8_t *record)
+encode_direction(const CodeLayout *layout, const float *centred, uint8_t *record)
 {
 	size_t dims = layout->shape.dims, padded = 2 * (size_t) layout->half;
 	int8_t codes[padded], unkept[padded];
@@ -166,9 +140,6 @@ encode_direction(const CodeLayout *layout, const Codebook *codebook, const float
 	pack_nibbles(codes, layout->half, record + layout->offset[PLANE_HIGH],
 	             record + layout->offset[PLANE_LOW]);
 	put_scales(layout, record, centred_norm, scale, lost);
-	put_blank_layers(layout, record, centred_norm);
-	if (layout->width[PLANE_SKETCH])
-		encode_sketch(layout, codebook, centred, centred_norm, record);
 }
 
 bool
@@ -191,7 +162,7 @@ encode_row(const CodeLayout *layout, const Codebook *codebook, const void *value
 	{
 		float centred[layout->shape.dims];
 		centre_direction(codebook, value, norm, centred);
-		encode_direction(layout, codebook, centred, record);
+		encode_direction(layout, centred, record);
 	}
 	return true;
 }

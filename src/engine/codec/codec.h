@@ -5,17 +5,13 @@
 #include "engine/codec/codebook.h"
 #include "engine/codec/encoding.h"
 
-extern CodeLayout layout_for(Shape shape, uint32_t axes, bool fine);
+extern CodeLayout layout_for(Shape shape, bool fine);
 extern CodeLayout layout_with_layers(CodeLayout layout, uint32_t layer_count);
 extern CodeLayout layout_with_tags(CodeLayout layout, uint32_t tag_count);
 
 /* centred[dims] = values / norm - centre; `norm` is not zero. */
 extern void centre_direction(const Codebook *codebook, const float *values, double norm,
                              float *centred);
-
-/* head[axis_count] = axes . centred. Returns at least the square of what the axes leave out. */
-extern double project(const Codebook *codebook, const float *centred, double centred_norm,
-                      float *head);
 
 typedef struct Quantised
 {

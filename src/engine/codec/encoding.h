@@ -20,14 +20,8 @@
 /* Covers the rounding of a float sum of 16,000 squares, and of the bound's use of it. */
 #define LOSS_MARGIN 1.001f
 
-/* Covers the rounding of the axes and of a projection onto them, as a share of |p| |y|. */
-#define SKETCH_SLACK 1e-3
-
-/*
- * A sketch loses by rounding (r) and by leaving axes out (t). One stored number serves for both:
- * |p'| r + pt t <= sqrt(B |p'|^2 + pt^2) sqrt(r^2 / B + t^2) for any B, and this B makes it tight.
- */
-#define SKETCH_BALANCE (1.0 / 64)
+/* The B of layers.h. The bound is tight where it is the share of a row that four bits lose. */
+#define LAYER_BALANCE 0.11
 
 /* Of decoding from the high plane, from high and low, and from all three; each in its own steps. */
 typedef struct SquareErrors
@@ -142,13 +136,6 @@ loss_of_zeros(double norm)
 	return LOSS_MARGIN * (float) norm;
 }
 
-/* At least the square of what the axes leave out of a centred direction. */
-ANY_DEVICE double
-tail_square(double centred_norm, double head_norm)
-{
-	return fmax((1 + SKETCH_SLACK) * centred_norm * centred_norm - head_norm * head_norm, 0.0);
-}
-
 ANY_DEVICE void
 put_norm(const CodeLayout *layout, uint8_t *record, double norm)
 {
@@ -165,7 +152,19 @@ put_scale(const CodeLayout *layout, uint8_t *record, Plane plane, double centred
 	memcpy(record + layout->offset[plane], &stored, sizeof stored);
 }
 
-/* `lost` is summed over the row's dimensions. */
+/* `tail` is the square of what the layers up to this one leave out. */
+ANY_DEVICE void
+put_layer_scale(const CodeLayout *layout, uint8_t *record, uint32_t layer, double centred_norm,
+                float scale, double rounding, double tail)
+{
+	put_scale(layout, record, (Plane) (PLANE_LAYER_SCALE + layer), centred_norm, scale,
+	          (float) (LOSS_MARGIN * sqrt(rounding * rounding / LAYER_BALANCE + tail)));
+}
+
+/*
+ * `lost` is summed over the row's dimensions. The layers stay blank: with a code of zeros, their
+ * loss is largest if all of the row is on their axes.
+ */
 ANY_DEVICE void
 put_scales(const CodeLayout *layout, uint8_t *record, double centred_norm, float scale,
            SquareErrors lost)
@@ -179,15 +178,8 @@ put_scales(const CodeLayout *layout, uint8_t *record, double centred_norm, float
 	if (layout->width[PLANE_FINE])
 		put_scale(layout, record, PLANE_FINE_SCALE, centred_norm, scale,
 		          scale > 0 ? loss_of(scale, lost.fine) / FINE_STEPS : whole);
-}
-
-/* `rounding` is the loss of quantising the projection, and `tail` is from tail_square(). */
-ANY_DEVICE void
-put_sketch_scale(const CodeLayout *layout, uint8_t *record, double centred_norm, float scale,
-                 float rounding, double tail)
-{
-	put_scale(layout, record, PLANE_SKETCH_SCALE, centred_norm, scale,
-	          (float) (LOSS_MARGIN * sqrt((double) rounding * rounding / SKETCH_BALANCE + tail)));
+	for (uint32_t layer = 0; layer < layout->layer_count; layer++)
+		put_layer_scale(layout, record, layer, centred_norm, 0, centred_norm, 0);
 }
 
 /* The arrays are as in NewRows. */

@@ -14,8 +14,8 @@
 /* Layers pay if those in three quarters of the high plane's bytes leave out at most this share. */
 #define GOOD_TAIL 0.12
 
-/* A tail of half the rounding's 0.11 is not worth another layer. */
-#define NEGLIGIBLE_TAIL 0.055
+/* A tail of a quarter of the rounding's 0.11 is not worth another layer. */
+#define NEGLIGIBLE_TAIL 0.028
 
 /* More than two samples of the same rows differ by. */
 #define DRIFTED_TAIL 0.04

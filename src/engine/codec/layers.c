@@ -6,8 +6,8 @@
 #include "engine/codec/codec.h"
 #include "engine/codec/vector.h"
 
-/* The header's B. The bound is tight where it is the share of a row that four bits lose. */
-#define LAYER_BALANCE 0.11
+/* Covers the rounding of the axes, which are not quite orthogonal, as a share of |y|^2. */
+#define AXES_SLACK 1e-3
 
 #define LAYER_ZERO 8
 
@@ -26,26 +26,13 @@ typedef struct Squares
 	double codes; /* of what they stand for */
 } Squares;
 
+/* At least the square of what the layers so far leave out. */
 static double
 tail_beyond(Squares squares, double length, double error)
 {
-	return tail_square(length, fmax(sqrt(squares.coordinates) - error, 0));
-}
+	double head = fmax(sqrt(squares.coordinates) - error, 0);
 
-static void
-put_layer_scale(const CodeLayout *layout, uint8_t *record, uint32_t layer, double centred_norm,
-                float scale, double rounding, double tail)
-{
-	put_scale(layout, record, PLANE_LAYER_SCALE + layer, centred_norm, scale,
-	          (float) (LOSS_MARGIN * sqrt(rounding * rounding / LAYER_BALANCE + tail)));
-}
-
-/* With z' = 0 the loss is largest if all of the row is on the axes. */
-void
-put_blank_layers(const CodeLayout *layout, uint8_t *record, double centred_norm)
-{
-	for (uint32_t layer = 0; layer < layout->layer_count; layer++)
-		put_layer_scale(layout, record, layer, centred_norm, 0, centred_norm, 0);
+	return fmax((1 + AXES_SLACK) * length * length - head * head, 0);
 }
 
 VECTORIZED_TO_512 static void

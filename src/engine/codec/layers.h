@@ -24,9 +24,6 @@
 #include "engine/codec/panel.h"
 #include "engine/codec/probe.h"
 
-/* Gives a record whose layers are not encoded scales that hold, but rule nothing out. */
-extern void put_blank_layers(const CodeLayout *layout, uint8_t *record, double centred_norm);
-
 /* Encodes the layers of up to PANEL_ROWS records from their other planes. */
 extern void encode_layers(const LayerAxes *axes, const CodeLayout *layout, uint8_t *records,
                           size_t count);

@@ -38,12 +38,10 @@ typedef enum Plane
 	PLANE_PRESENT, /* one byte, as a hash has no value to spare for "empty" */
 
 	/* Spare planes: they make searches faster, and are given up when memory is short. */
-	PLANE_SKETCH,       /* y on the leading principal axes, 7 bits in a byte */
-	PLANE_SKETCH_SCALE, /* its loss covers the other axes too */
-	PLANE_FINE,         /* int8: what high and low left over, in steps of scale / FINE_STEPS */
+	PLANE_FINE, /* int8: what high and low left over, in steps of scale / FINE_STEPS */
 	PLANE_FINE_SCALE,
 
-	/* Spare too. A cache on the CPU that has no sketch may have these: see layers.h. */
+	/* Spare too: see layers.h. */
 	PLANE_LAYER,                                  /* layer l is in PLANE_LAYER + l */
 	PLANE_LAYER_SCALE = PLANE_LAYER + MAX_LAYERS, /* likewise; for that layer and those before it */
 
@@ -59,9 +57,8 @@ typedef enum TagState
 	TAG_VALUE,
 } TagState;
 
-/* Codes are stored unsigned, as the dot-product instructions take them. These stand for 0. */
+/* Codes are stored unsigned, as the dot-product instructions take them. This stands for 0. */
 #define FULL_ZERO 128
-#define SKETCH_ZERO 64
 
 /* Rounding leaves at most half a step either way, which is then 127 fine steps. */
 #define FINE_STEPS 254

@@ -24,14 +24,12 @@ probe_set_make(Scratch *scratch, const CodeLayout *layout, Metric metric, uint32
 	set.code_half = round_up(layout->half, CHUNK_BYTES);
 
 	size_t code_bytes = (size_t) count * 2 * set.code_half;
-	size_t sketch_bytes = (size_t) count * layout->width[PLANE_SKETCH];
 	size_t float_bytes = (size_t) count * 2 * layout->half * sizeof(float);
 	size_t layer_bytes = (size_t) count * layers * AXES_PER_LAYER;
 	set.codes =
-		scratch_take(scratch, code_bytes + sketch_bytes + layer_bytes + float_bytes +
+		scratch_take(scratch, code_bytes + layer_bytes + float_bytes +
 	                              count * (sizeof(PreparedProbe) + layers * sizeof(ProbeTerms)));
-	set.sketches = set.codes + code_bytes;
-	set.layer_codes = set.sketches + sketch_bytes;
+	set.layer_codes = set.codes + code_bytes;
 	set.values = (float *) (set.layer_codes + layer_bytes);
 	set.probes = (PreparedProbe *) (set.layer_codes + layer_bytes + float_bytes);
 	set.layer_terms = (ProbeTerms *) (set.probes + count);
@@ -149,43 +147,6 @@ prepare_levels(ProbeSet *set, uint32_t index, const CodeLayout *layout, ProbeTer
 	probe->radius = ROUND_UP * radius + DECODE_SLACK * centred_norm;
 }
 
-static void
-prepare_sketch(ProbeSet *set, uint32_t index, const CodeLayout *layout, const Codebook *codebook,
-               ProbeTerms shared, const uint8_t *record, double centred_norm)
-{
-	size_t axes = layout->width[PLANE_SKETCH];
-	int8_t *codes = set->sketches + index * axes;
-	Quantised sketch;
-	double tail;
-
-	if (record)
-	{
-		/*
-		 * A self-join reuses the row's stored sketch, as projecting would be most of its work on
-		 * the host. The stored loss bounds the rounding and the tail each on its own.
-		 */
-		RowScale stored;
-		memcpy(&stored, record + layout->offset[PLANE_SKETCH_SCALE], sizeof stored);
-		for (size_t a = 0; a < axes; a++)
-			codes[a] = (int8_t) (record[layout->offset[PLANE_SKETCH] + a] - SKETCH_ZERO);
-		tail = (double) from_bfloat16(stored.loss) * from_bfloat16(stored.loss);
-		sketch = (Quantised){from_bfloat16(stored.scale), sqrt(SKETCH_BALANCE * tail)};
-	}
-	else
-	{
-		float head[MAX_AXES];
-		tail =
-			project(codebook, set->values + (size_t) index * 2 * layout->half, centred_norm, head);
-		sketch = quantise(head, axes, PROBE_LEVELS, codes);
-	}
-
-	double head_length = centred_norm * (1 + SKETCH_SLACK) + sketch.loss;
-	set->probes[index].level[LEVEL_SKETCH] =
-		level_terms(shared, sketch.scale, sketch.loss + SKETCH_SLACK * centred_norm,
-	                sqrt(SKETCH_BALANCE * head_length * head_length + tail),
-	                -SKETCH_ZERO * sum_of(codes, axes));
-}
-
 static Coverage
 coverage_of(Metric metric, double norm)
 {
@@ -227,8 +188,6 @@ prepare_vector(ProbeSet *set, uint32_t index, const CodeLayout *layout, const Co
 		metric_terms(set->metric, question->coverage == COVER_BOUNDED ? question->norm : 0,
 	                 centred_norm, &set->probes[index]);
 	prepare_levels(set, index, layout, shared, centred_norm, radius);
-	if (layout->width[PLANE_SKETCH])
-		prepare_sketch(set, index, layout, codebook, shared, question->record, centred_norm);
 }
 
 void

@@ -15,9 +15,8 @@ typedef struct ProbeSet
 	uint32_t count;
 	uint32_t code_half; /* the layout's half, padded to whole chunks */
 	PreparedProbe *probes;
-	int8_t *codes;    /* [count][2][code_half] */
-	int8_t *sketches; /* [count][axes] */
-	float *values;    /* [count][2 * half] */
+	int8_t *codes; /* [count][2][code_half] */
+	float *values; /* [count][2 * half] */
 
 	uint32_t layers;         /* 0 unless every row has them */
 	int8_t *layer_codes;     /* [count][2][layers][CHUNK_BYTES] */

@@ -47,25 +47,23 @@ widen(__m256i pairs)
 }
 
 KERNEL Sums
-multiply_add(Sums sums, Bytes codes, Bytes probe, bool narrow)
+multiply_add(Sums sums, Bytes codes, Bytes probe)
 {
-	__m256i pairs = _mm256_maddubs_epi16(codes, probe);
-	return keep_in_register(narrow ? _mm256_add_epi16(sums, pairs)
-	                               : _mm256_add_epi32(sums, widen(pairs)));
+	return keep_in_register(_mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, probe)));
 }
 
 KERNEL Sums
-add_widened(Sums totals, Sums sums, bool narrow)
+add_widened(Sums totals, Sums sums)
 {
-	return _mm256_add_epi32(totals, narrow ? widen(sums) : sums);
+	return _mm256_add_epi32(totals, widen(sums));
 }
 
 KERNEL void
-add_reduced(Totals *dots, const Sums sums[8], bool narrow)
+add_reduced(Totals *dots, const Sums sums[8])
 {
 	__m256i wide[8];
 	for (int i = 0; i < 8; i++)
-		wide[i] = narrow ? widen(sums[i]) : sums[i];
+		wide[i] = widen(sums[i]);
 	add_totals(dots, wide);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "engine/backend/odds.h"
 #include "engine/cpu/deferred.h"
 
 /* A trial takes about as long as scanning a thousand rows. */
@@ -19,9 +20,6 @@
 /* What a chunk of a survivor costs, in chunks of a scan; for one probe and for more. */
 #define SCATTERED_COST 8
 #define SCATTERED_COST_FOR_MANY 16
-
-/* For normal scores, a row's odds of surviving fall by about this power of the rows scanned. */
-#define ODDS_EXPONENT 0.4
 
 /* Threads may race for these, which at worst repeats a trial. */
 static atomic_uint chosen_depth;
@@ -63,10 +61,9 @@ foresee_end(const ScanBlock *block, double shares[MAX_LAYERS])
 {
 	const Shard *shard = &block->search->shard;
 	double tile = block->span->first_tile + (double) block->first / shard->layout.tile_rows;
-	double factor = pow((tile + 1) / shard->tiles, ODDS_EXPONENT);
 
 	for (uint32_t layer = 0; layer < MAX_LAYERS; layer++)
-		shares[layer] *= factor / (1 - shares[layer] + shares[layer] * factor);
+		shares[layer] = foreseen_share((float) shares[layer], (float) ((tile + 1) / shard->tiles));
 }
 
 /* What all layers leave must have its high plane read too, which without layers it already has. */

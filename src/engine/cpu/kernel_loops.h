@@ -6,9 +6,9 @@
  *   Bytes, Sums                   a vector of bytes, and an accumulator
  *   NARROW_STEPS                  how often products of nibbles may be added before reducing
  *   load(), broadcast() of 4 bytes, low_nibbles(), high_nibbles(), keep_in_register()
- *   multiply_add(sums, codes, probe, narrow)
- *   add_widened(totals, sums, narrow)  adds lane by lane, in 32 bits
- *   add_reduced(dots, sums, narrow)    adds the totals of 8 accumulators to 8 dots
+ *   multiply_add(sums, codes, probe)
+ *   add_widened(totals, sums)  adds lane by lane, in 32 bits
+ *   add_reduced(dots, sums)    adds the totals of 8 accumulators to 8 dots
  *   mask_within(keys, threshold)       a bit for each of 32 keys
  */
 #include "common/service/memory.h"
@@ -53,11 +53,11 @@ nibble_dots(const DotTask *task, const uint8_t *const rows[GROUP_ROWS], bool lay
 			for (int r = 0; r < GROUP_ROWS; r++)
 			{
 				Bytes packed = load(rows[r] + byte_offset(task, at, 1, layered));
-				sums[r] = multiply_add(sums[r], low_nibbles(packed), first, true);
-				sums[r] = multiply_add(sums[r], high_nibbles(packed), second, true);
+				sums[r] = multiply_add(sums[r], low_nibbles(packed), first);
+				sums[r] = multiply_add(sums[r], high_nibbles(packed), second);
 			}
 		}
-		add_reduced(dots, sums, true);
+		add_reduced(dots, sums);
 	}
 }
 
@@ -66,6 +66,7 @@ nibble_dots(const DotTask *task, const uint8_t *const rows[GROUP_ROWS], bool lay
  * no lanes need adding up. A piece is 16 bytes of each row, as four words.
  */
 #define PIECE_BYTES 16
+#define TURNED_WORDS 8 /* of a piece: four of the lower dimensions, and four of the upper */
 #define TILE_VECTORS (VECTOR_TILE_ROWS * sizeof(int32_t) / STEP)
 #define TILE_PROBES (8 / TILE_VECTORS)
 
@@ -77,9 +78,8 @@ typedef union TurnedWord
 	Bytes vectors[TILE_VECTORS];
 } TurnedWord;
 
-/* Nibbles make eight turned words of a piece: four of the lower dimensions, four of the upper. */
 KERNEL void
-turn_piece(TurnedWord *turned, const uint8_t *piece, size_t width, bool nibbles)
+turn_piece(TurnedWord *turned, const uint8_t *piece, size_t width)
 {
 	for (size_t quad = 0; quad < VECTOR_TILE_ROWS / 4; quad++, piece += 4 * width)
 	{
@@ -96,9 +96,8 @@ turn_piece(TurnedWord *turned, const uint8_t *piece, size_t width, bool nibbles)
 
 		for (int w = 0; w < 4; w++)
 		{
-			turned[w].quads[quad] = words[w] & (nibbles ? 0x0F0F0F0F : UINT32_MAX);
-			if (nibbles)
-				turned[4 + w].quads[quad] = words[w] >> 4 & 0x0F0F0F0F;
+			turned[w].quads[quad] = words[w] & 0x0F0F0F0F;
+			turned[4 + w].quads[quad] = words[w] >> 4 & 0x0F0F0F0F;
 		}
 	}
 }
@@ -106,12 +105,10 @@ turn_piece(TurnedWord *turned, const uint8_t *piece, size_t width, bool nibbles)
 /* sums[TILE_PROBES][TILE_VECTORS] */
 KERNEL void
 add_piece(Sums sums[8], const TurnedWord *turned, const int8_t *const codes[TILE_PROBES], size_t at,
-          size_t code_half, bool nibbles)
+          size_t code_half)
 {
-	size_t words = nibbles ? 8 : 4;
-
 #pragma GCC unroll 8
-	for (size_t w = 0; w < words; w++)
+	for (size_t w = 0; w < TURNED_WORDS; w++)
 	{
 		Bytes probes[TILE_PROBES];
 		for (size_t p = 0; p < TILE_PROBES; p++)
@@ -122,24 +119,24 @@ add_piece(Sums sums[8], const TurnedWord *turned, const int8_t *const codes[TILE
 			Bytes rows = keep_in_register(turned[w].vectors[v]);
 			for (size_t p = 0; p < TILE_PROBES; p++)
 				sums[p * TILE_VECTORS + v] =
-					multiply_add(sums[p * TILE_VECTORS + v], rows, probes[p], nibbles);
+					multiply_add(sums[p * TILE_VECTORS + v], rows, probes[p]);
 		}
 	}
 }
 
 KERNEL void
-tile_dots(const DotTask *task, size_t first, bool nibbles, bool layered)
+tile_dots(const DotTask *task, size_t first, bool layered)
 {
-	size_t width = task->width, words = nibbles ? 8 : 4, pieces = width / PIECE_BYTES;
+	size_t width = task->width, pieces = width / PIECE_BYTES;
 	size_t tile_bytes = VECTOR_TILE_ROWS * width, prefetched = 0;
 	size_t prefetch_step = round_up(tile_bytes * TILE_PROBES / task->probes, CHUNK_BYTES);
 	size_t step = row_step(task, layered);
 	const uint8_t *tile = task->plane + first * step;
-	TurnedWord turned[pieces * words];
+	TurnedWord turned[pieces * TURNED_WORDS];
 
 	for (size_t piece = 0; piece < pieces; piece++)
-		turn_piece(turned + piece * words,
-		           tile + byte_offset(task, piece * PIECE_BYTES, 1, layered), step, nibbles);
+		turn_piece(turned + piece * TURNED_WORDS,
+		           tile + byte_offset(task, piece * PIECE_BYTES, 1, layered), step);
 	for (size_t probe = 0; probe < task->probes; probe += TILE_PROBES)
 	{
 		const int8_t *codes[TILE_PROBES];
@@ -158,16 +155,16 @@ tile_dots(const DotTask *task, size_t first, bool nibbles, bool layered)
 		{
 			size_t index = MIN(probe + p, task->probes - 1);
 			codes[p] = task->codes + index * task->code_bytes;
-			run = !nibbles || task->chunks_fit[index] ? run : 1;
+			run = task->chunks_fit[index] ? run : 1;
 		}
 		for (size_t piece = 0; piece < pieces;)
 		{
 			Sums sums[8] = {0};
 			for (size_t end = MIN(piece + run, pieces); piece < end; piece++)
-				add_piece(sums, turned + piece * words, codes, piece * PIECE_BYTES,
-				          task->code_bytes / 2, nibbles);
+				add_piece(sums, turned + piece * TURNED_WORDS, codes, piece * PIECE_BYTES,
+				          task->code_bytes / 2);
 			for (int i = 0; i < 8; i++)
-				totals[i] = add_widened(totals[i], sums[i], nibbles);
+				totals[i] = add_widened(totals[i], sums[i]);
 		}
 		for (size_t i = 0; i < 8; i++)
 			((Sums *) (task->dots + (probe + i / TILE_VECTORS) * DOTS_STRIDE(task->count) +
@@ -181,25 +178,10 @@ many_probe_dots(const DotTask *task)
 	for (size_t first = 0; first < task->count; first += VECTOR_TILE_ROWS)
 	{
 		if (task->layer_step)
-			tile_dots(task, first, true, true);
-		else if (task->nibbles)
-			tile_dots(task, first, true, false);
+			tile_dots(task, first, true);
 		else
-			tile_dots(task, first, false, false);
+			tile_dots(task, first, false);
 	}
-}
-
-KERNEL void
-byte_dots(const uint8_t *const rows[GROUP_ROWS], size_t width, const int8_t *codes, Totals *dots)
-{
-	Sums sums[GROUP_ROWS] = {0};
-	for (size_t line = 0; line < GROUP_ROWS * width; line += CHUNK_BYTES)
-		__builtin_prefetch(rows[0] + PREFETCH_BYTES + line);
-	for (size_t at = 0; at < width; at += STEP)
-#pragma GCC unroll 8
-		for (int r = 0; r < GROUP_ROWS; r++)
-			sums[r] = multiply_add(sums[r], load(rows[r] + at), load(codes + at), false);
-	add_reduced(dots, sums, false);
 }
 
 KERNEL void
@@ -234,10 +216,7 @@ one_probe_dots(const DotTask *task, bool layered, bool listed)
 		for (size_t r = group + ahead; listed && r < MIN(group + ahead + GROUP_ROWS, task->count);
 		     r++)
 			prefetch_listed(task, r, layered);
-		if (layered || task->nibbles)
-			nibble_dots(task, rows, layered, !listed, &dots);
-		else
-			byte_dots(rows, task->width, task->codes, &dots);
+		nibble_dots(task, rows, layered, !listed, &dots);
 		*(Totals *) (task->dots + group) = dots;
 	}
 }

@@ -43,17 +43,16 @@ typedef int32_t Totals __attribute__((vector_size(32), aligned(4), may_alias));
 
 typedef int32_t BlockDots[DOTS_STRIDE(BLOCK_ROWS)];
 
-/* Dot products of some rows of a plane with some probes. */
+/* Dot products of some rows of a plane of nibbles with some probes. */
 typedef struct DotTask
 {
 	const uint8_t *plane;
 	size_t width;
 	size_t layer_step;    /* unless 0, each chunk of the rows is a plane, this far from the last */
-	bool nibbles;         /* else bytes of 7 bits */
 	const uint16_t *rows; /* NULL, as it must be for several probes: the first `count` */
 	size_t count; /* whole tiles; or of `rows`, which is padded to GROUP_ROWS with valid ones */
 	const int8_t *codes;
-	size_t code_bytes; /* of one probe; for nibbles, both halves */
+	size_t code_bytes; /* of one probe; both halves */
 	size_t probes;
 	int32_t *dots; /* [probes][DOTS_STRIDE(count)]; for several, aligned and rounded up to 4 */
 	const uint8_t *next_plane; /* as wide, and prefetched along the way for many probes */

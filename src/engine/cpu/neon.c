@@ -45,25 +45,22 @@ high_nibbles(Bytes packed)
 	return vshrq_n_u8(packed, 4);
 }
 
-/* Codes have 7 bits at most, so the signed instruction reads them rightly. */
+/* Codes are nibbles, so the signed instruction reads them rightly. */
 KERNEL Sums
-multiply_add(Sums sums, Bytes codes, Bytes probe, bool narrow)
+multiply_add(Sums sums, Bytes codes, Bytes probe)
 {
-	(void) narrow;
 	return vdotq_s32(sums, vreinterpretq_s8_u8(codes), vreinterpretq_s8_u8(probe));
 }
 
 KERNEL Sums
-add_widened(Sums totals, Sums sums, bool narrow)
+add_widened(Sums totals, Sums sums)
 {
-	(void) narrow;
 	return vaddq_s32(totals, sums);
 }
 
 KERNEL void
-add_reduced(Totals *dots, const Sums sums[8], bool narrow)
+add_reduced(Totals *dots, const Sums sums[8])
 {
-	(void) narrow;
 	for (int i = 0; i < 8; i += 4)
 	{
 		int32_t *four = (int32_t *) dots + i;

@@ -45,27 +45,24 @@ high_nibbles(Bytes packed)
 	return packed >> 4;
 }
 
-/* Codes have 7 bits at most, so the sum of two products fits in 16 bits. */
+/* Codes are nibbles, so the sum of two products fits in 16 bits. */
 KERNEL Sums
-multiply_add(Sums sums, Bytes codes, Bytes probe, bool narrow)
+multiply_add(Sums sums, Bytes codes, Bytes probe)
 {
-	(void) narrow;
 	Pairs even = ((Pairs) codes & 0xFF) * ((Pairs) ((UnsignedPairs) probe << 8) >> 8);
 	Pairs pairs = even + ((Pairs) codes >> 8) * ((Pairs) probe >> 8);
 	return sums + ((Sums) ((UnsignedSums) pairs << 16) >> 16) + ((Sums) pairs >> 16);
 }
 
 KERNEL Sums
-add_widened(Sums totals, Sums sums, bool narrow)
+add_widened(Sums totals, Sums sums)
 {
-	(void) narrow;
 	return totals + sums;
 }
 
 KERNEL void
-add_reduced(Totals *dots, const Sums sums[8], bool narrow)
+add_reduced(Totals *dots, const Sums sums[8])
 {
-	(void) narrow;
 	for (int i = 0; i < 8; i++)
 		(*dots)[i] += sums[i][0] + sums[i][1] + sums[i][2] + sums[i][3];
 }

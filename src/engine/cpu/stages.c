@@ -1,6 +1,6 @@
 /*
  * Each block of rows goes through stages, and each stage sees only what the one before could not
- * rule out: the first planes (the sketch, some layers, or else the high nibbles), each further
+ * rule out: the first planes (some layers, or else the high nibbles), each further
  * layer, all 8 bits, and the best that the row has. Data that prunes badly thus costs about one
  * scan of 8 bits.
  */
@@ -30,12 +30,6 @@ prefetch_row(const ScanBlock *block, Plane plane, uint32_t row)
 		__builtin_prefetch(block_plane(block, plane, row) + at);
 }
 
-static bool
-starts_with_high_plane(const ScanBlock *block)
-{
-	return block->depth == 0 && !block->layout->width[PLANE_SKETCH];
-}
-
 /*
  * Many probes between them need the second stage of most rows. Its planes are then prefetched
  * whole, during the first.
@@ -43,7 +37,7 @@ starts_with_high_plane(const ScanBlock *block)
 static bool
 reads_most_rows(const ScanBlock *block)
 {
-	return block->search->probes->count >= PROBE_GROUP / 4 && !block->layout->width[PLANE_SKETCH];
+	return block->search->probes->count >= PROBE_GROUP / 4;
 }
 
 /* As many layers are prefetched as are scanned, so they may have to overlap those. */
@@ -82,20 +76,18 @@ collect(const ScanBlock *block, uint32_t probe, const uint16_t *rows, size_t cou
 	collector_add(&block->search->collectors[probe], refined, count);
 }
 
-/* For the sketch or a plane of nibbles, and one probe. */
+/* For the high or the low plane, and one probe. */
 static DotTask
 dot_task(const ScanBlock *block, Plane plane, uint32_t probe, int32_t *dots)
 {
 	const ProbeSet *set = block->search->probes;
-	bool nibbles = plane != PLANE_SKETCH;
-	size_t width = block->layout->width[plane], code_bytes = nibbles ? 2 * set->code_half : width;
+	size_t code_bytes = 2 * (size_t) set->code_half;
 
 	return (DotTask){
 		.plane = block_plane(block, plane, 0),
-		.width = width,
-		.nibbles = nibbles,
+		.width = block->layout->half,
 		.count = block->rows,
-		.codes = (nibbles ? set->codes : set->sketches) + probe * code_bytes,
+		.codes = set->codes + probe * code_bytes,
 		.code_bytes = code_bytes,
 		.probes = 1,
 		.dots = dots,
@@ -114,7 +106,6 @@ layer_task(const ScanBlock *block, uint32_t first, uint32_t end, uint32_t probe,
 		.plane = block_plane(block, PLANE_LAYER + first, 0),
 		.width = (size_t) (end - first) * CHUNK_BYTES,
 		.layer_step = set->layers > 1 ? planes[1] - planes[0] : CHUNK_BYTES,
-		.nibbles = true,
 		.count = block->rows,
 		.codes = set->layer_codes + probe * code_bytes + (size_t) first * CHUNK_BYTES,
 		.code_bytes = code_bytes,
@@ -228,15 +219,13 @@ follow_up(const ScanBlock *block, uint32_t probe, Survivors *survivors, const in
 	if (block->depth > 0)
 		thin_by_layers(block, probe, survivors, first_dots, left);
 	if (survivors->count > 0)
-		finish_rows(block, probe, survivors, starts_with_high_plane(block) ? first_dots : NULL);
+		finish_rows(block, probe, survivors, block->depth == 0 ? first_dots : NULL);
 }
 
 static const RowScale *
 first_scales(const ScanBlock *block)
 {
-	Plane plane = block->depth > 0                ? PLANE_LAYER_SCALE + block->depth - 1
-	              : starts_with_high_plane(block) ? PLANE_HIGH_SCALE
-	                                              : PLANE_SKETCH_SCALE;
+	Plane plane = block->depth > 0 ? PLANE_LAYER_SCALE + block->depth - 1 : PLANE_HIGH_SCALE;
 
 	return (const RowScale *) block_plane(block, plane, 0);
 }
@@ -246,17 +235,15 @@ first_task(const ScanBlock *block, uint32_t probe, int32_t *dots)
 {
 	if (block->depth > 0)
 		return layer_task(block, 0, block->depth, probe, dots);
-	return dot_task(block, starts_with_high_plane(block) ? PLANE_HIGH : PLANE_SKETCH, probe, dots);
+	return dot_task(block, PLANE_HIGH, probe, dots);
 }
 
 static const ProbeTerms *
 first_terms(const ScanBlock *block, uint32_t probe)
 {
-	const ProbeTerms *levels = block->search->probes->probes[probe].level;
-
 	if (block->depth > 0)
 		return layer_terms(block, probe, block->depth - 1);
-	return &levels[starts_with_high_plane(block) ? LEVEL_HIGH : LEVEL_SKETCH];
+	return &block->search->probes->probes[probe].level[LEVEL_HIGH];
 }
 
 /* Sets `survivors` to the positions in `terms` that the first stage leaves for the probe. */
@@ -292,9 +279,10 @@ defer_unpromising(const ScanBlock *block, const BlockTerms *terms, const int32_t
 	{
 		uint16_t at = survivors->rows[i];
 		RowTerms row = block_row_terms(terms, at);
-		float dot = (float) (dots[at] + probe.bias), estimate = estimated_chord(&probe, &row, dot);
+		float dot = (float) (dots[at] + probe.bias);
 
-		if ((cosine ? estimate : key_of_chord(&probe, &row, estimate, probe.shift)) <= threshold)
+		if ((cosine ? estimated_chord(&probe, &row, dot) : estimated_key(&probe, &row, dot)) <=
+		    threshold)
 			survivors->rows[kept++] = at;
 		else
 			list->rows[deferred++] = (DeferredRow){pruning_key(cosine, &probe, &row, dot), dots[at],
@@ -347,7 +335,7 @@ prefetch_survivors(const ScanBlock *block, const Survivors *survivors)
 			prefetch_row(block, PLANE_LAYER_SCALE + block->depth, row);
 			continue;
 		}
-		if (!starts_with_high_plane(block))
+		if (block->depth > 0)
 			prefetch_row(block, PLANE_HIGH, row);
 		if (!reads_most_rows(block) || block->depth > 0)
 			prefetch_row(block, PLANE_LOW, row);

@@ -39,24 +39,21 @@ high_nibbles(Bytes packed)
 }
 
 KERNEL Sums
-multiply_add(Sums sums, Bytes codes, Bytes probe, bool narrow)
+multiply_add(Sums sums, Bytes codes, Bytes probe)
 {
-	(void) narrow;
 	return _mm512_dpbusd_epi32(sums, codes, probe);
 }
 
 KERNEL Sums
-add_widened(Sums totals, Sums sums, bool narrow)
+add_widened(Sums totals, Sums sums)
 {
-	(void) narrow;
 	return _mm512_add_epi32(totals, sums);
 }
 
 KERNEL void
-add_reduced(Totals *dots, const Sums sums[8], bool narrow)
+add_reduced(Totals *dots, const Sums sums[8])
 {
 	__m256i folded[8];
-	(void) narrow;
 	for (int i = 0; i < 8; i++)
 		folded[i] = _mm256_add_epi32(_mm512_castsi512_si256(sums[i]),
 		                             _mm512_extracti64x4_epi64(sums[i], 1));

@@ -24,6 +24,12 @@
 #define PREPARE_PIECE_BYTES (32 << 10)
 #define FINISH_PIECE_PROBES 64
 
+/* On a GPU, projecting more takes longer than their layers save. */
+#define MOST_LAYERED_PROBES 8
+
+/* Layers need a scan for each cache. On a GPU that pays only for a high plane of this size. */
+#define OWN_SCAN_BYTES ((size_t) 1 << 30)
+
 /* A candidate in a collector, in a job's list and in the reply, with room for the lists to grow. */
 #define WORKING_BYTES_PER_CANDIDATE 64
 
@@ -85,7 +91,7 @@ probe_cost(const Cache *cache)
 	const CodeLayout *layout = &cache->store.layout;
 	uint32_t slots = cache->map.slots_used;
 	double cpu_slots = (double) store_slots_on(&cache->store, cpu_device(), slots);
-	double pair_work = BOUND_WORK + (layout->width[PLANE_SKETCH] ?: layout->shape.dims);
+	double pair_work = BOUND_WORK + layout->shape.dims;
 
 	return pair_work *
 	       ((slots - cpu_slots) / GPU_PASS_WORK + cpu_slots / (THREAD_PASS_WORK * pool_threads()));
@@ -157,16 +163,29 @@ finish_collectors(void *context, size_t begin, size_t end)
 		collector_finish(&pass->collectors[p]);
 }
 
+static uint32_t
+layers_to_read(const Pass *pass, const Cache *cache)
+{
+	uint32_t slots = cache->map.slots_used, layers = cache_layers(cache);
+
+	if (layers == 0 || store_slots_on(&cache->store, cpu_device(), slots) > 0)
+		return layers;
+	if (pass->count > MOST_LAYERED_PROBES)
+		return 0;
+	return pass->cache_count == 1 || (size_t) slots * cache->store.layout.half >= OWN_SCAN_BYTES
+	           ? layers
+	           : 0;
+}
+
 /* Whether the same prepared probes and kernels serve both. Their tags may differ. */
 static bool
-are_coded_alike(const Cache *a, const Cache *b)
+are_coded_alike(const Pass *pass, const Cache *a, const Cache *b)
 {
 	const uint32_t *a_width = a->store.layout.width, *b_width = b->store.layout.width;
 
-	if (cache_layers(a) > 0 || cache_layers(b) > 0)
+	if (layers_to_read(pass, a) > 0 || layers_to_read(pass, b) > 0)
 		return a == b;
 	return codebooks_are_equal(&a->codebook, &b->codebook) &&
-	       a_width[PLANE_SKETCH] == b_width[PLANE_SKETCH] &&
 	       a_width[PLANE_FINE] == b_width[PLANE_FINE];
 }
 
@@ -272,18 +291,18 @@ scan_group(Pass *pass, PassCache *leader, bool is_first)
 {
 	const CodeLayout *layout = &leader->cache->store.layout;
 	ProbeSet set = probe_set_make(&probe_scratch, layout, pass->metric, pass->count,
-	                              cache_layers(leader->cache));
+	                              layers_to_read(pass, leader->cache));
+	size_t piece = PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1;
 
-	parallel_for(pass->count,
-	             PREPARE_PIECE_BYTES / (layout->record_bytes + sizeof(PreparedProbe)) + 1,
-	             prepare_probes, &(Preparation){pass, leader->cache, &set, is_first});
+	parallel_for(pass->count, piece, prepare_probes,
+	             &(Preparation){pass, leader->cache, &set, is_first});
 	if (is_first && pass->filter->step_count > 0 && needs_chosen_words(pass))
 		pass->chosen.words = allocate_zeroed(pass->slots / WORD_ROWS, sizeof(uint32_t));
 
 	for (size_t d = 0; d < MAX_DEVICES; d++)
 		device_spans[d].count = device_spans[d].tiles = 0;
 	for (PassCache *member = leader; member < pass->caches + pass->cache_count; member++)
-		if (!member->scanned && are_coded_alike(member->cache, leader->cache))
+		if (!member->scanned && are_coded_alike(pass, member->cache, leader->cache))
 		{
 			add_spans(member);
 			member->scanned = true;

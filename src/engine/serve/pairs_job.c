@@ -179,6 +179,11 @@ pairs_job(Client *client, const PairsRequest *request)
 		return NULL;
 	}
 
+	/* A probe needs neither layers nor tags, which end a record. */
+	Store codes = cache->store;
+
+	codes.layout = layout_with_tags(layout_with_layers(codes.layout, 0), 0);
+
 	PairsJob *join = allocate_zeroed(1, sizeof(PairsJob));
 	SlotList slots = choose_probes(cache, request->first_block, &join->next_block);
 	join->job = (Job){
@@ -189,7 +194,7 @@ pairs_job(Client *client, const PairsRequest *request)
 	};
 	join->request = *request;
 	join->coding = cache->store.coding;
-	join->record_bytes = cache->store.layout.record_bytes;
+	join->record_bytes = codes.layout.record_bytes;
 	join->records = spare_records;
 	spare_records = (Scratch){0};
 	join->rows = allocate_zeroed(slots.count, sizeof(RowId));
@@ -197,8 +202,7 @@ pairs_job(Client *client, const PairsRequest *request)
 		join->rows[i] = rowmap_row(&cache->map, slots.items[i]);
 
 	uint8_t *records = scratch_take(&join->records, slots.count * join->record_bytes);
-	Status status =
-		store_transfer(&cache->store, &(Transfer){TO_HOST, slots.items, slots.count, records});
+	Status status = store_transfer(&codes, &(Transfer){TO_HOST, slots.items, slots.count, records});
 	free(slots.items);
 	if (status == STATUS_SUCCESS)
 		return &join->job;

@@ -18,6 +18,7 @@
 static TAILQ_HEAD(, Job) queue = TAILQ_HEAD_INITIALIZER(queue);
 static Pass pass;
 static bool large_job_ran_last;
+static bool large_job_ran_on_gpu;
 static double courteous_until;
 static Crowd crowd;
 
@@ -139,6 +140,7 @@ scheduler_step(void)
 	CrowdMember *members[MOST_SHARERS];
 
 	large_job_ran_last = !first->shareable;
+	large_job_ran_on_gpu = large_job_ran_last && pass.on_gpu;
 	courteous_until = first->shareable ? started + COURTESY_SECONDS : courteous_until;
 	for (size_t i = 0; i < count; i++)
 	{
@@ -150,6 +152,12 @@ scheduler_step(void)
 		crowd_served(&crowd, members, count, TAILQ_EMPTY(&queue), seconds, seconds_now());
 	pass_reset(&pass);
 	return true;
+}
+
+bool
+scheduler_gains_by_layers(void)
+{
+	return !large_job_ran_on_gpu;
 }
 
 void

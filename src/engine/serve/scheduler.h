@@ -16,6 +16,9 @@ extern void scheduler_remove(Job *job);
 /* Runs one pass. Returns false if there was nothing to do. */
 extern bool scheduler_step(void);
 
+/* Whether the last pass was of a kind that reads layers. */
+extern bool scheduler_gains_by_layers(void);
+
 extern void scheduler_scrub(void);
 
 #endif

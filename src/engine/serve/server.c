@@ -76,6 +76,7 @@ static void
 scrub_buffers(void)
 {
 	load_scrub();
+	layering_scrub();
 	scheduler_scrub();
 	devices_scrub();
 }
@@ -112,7 +113,7 @@ do_work(void)
 	double now = seconds_now();
 	bool updated = !devices_failed() && updates_step(now + LOAD_SHARE * (now - started));
 
-	if (searched)
+	if (searched && scheduler_gains_by_layers())
 		encode_layers_for(LAYERING_SHARE * (now - started));
 	return searched || updated;
 }

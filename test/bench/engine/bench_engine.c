@@ -43,7 +43,7 @@ load(Channel *channel, const Table *table, Kind kind)
 
 	printf(
 		"%zu x %u: loaded at %.2f M rows/s; %u axes after %.2f s; %.1f bytes a row, and %.1f spare\n",
-		table->rows, shape.dims, (double) table->rows / seconds / 1e6, info.sketch_axes,
+		table->rows, shape.dims, (double) table->rows / seconds / 1e6, info.layer_axes,
 		seconds_now() - loaded,
 		(double) ((info.gpu_bytes ?: info.cpu_bytes) - info.spare_bytes) / (double) table->rows,
 		(double) info.spare_bytes / (double) table->rows);

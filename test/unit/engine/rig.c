@@ -12,6 +12,7 @@
 #include "engine/cache/cache.h"
 #include "engine/codec/codec.h"
 #include "common/service/memory.h"
+#include "engine/cache/layering.h"
 #include "engine/serve/server.h"
 
 #define PUT_BYTES (4 << 20)
@@ -46,6 +47,17 @@ serve(void *unused)
 {
 	rig.ended_well = server_run(&rig.settings, rig.listener, -1, rig.stop);
 	return unused;
+}
+
+void
+rig_scale_down(bool defers)
+{
+	fewest_gpu_bytes_for_layers = 0;
+#ifdef HAVE_CUDA
+	least_bytes_to_defer = defers ? 0 : INFINITY;
+#else
+	(void) defers;
+#endif
 }
 
 void

@@ -25,6 +25,10 @@ extern char rig_case[256];
 
 /* One logical device on the first card for each of `gpus`, and generous limits. */
 extern ServiceSettings rig_settings(int gpus);
+
+/* Has a GPU treat small caches as it does large ones: it gives them layers, and may defer. */
+extern void rig_scale_down(bool defers);
+
 extern void rig_start(ServiceSettings settings);
 extern void rig_stop(void);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/cpu/kernels.h"
+#include "rig.h"
 
 int
 run_on_each_device(int argc, char **argv, uint64_t cases, Placement *placement, RunCases run_cases)
@@ -11,7 +12,10 @@ run_on_each_device(int argc, char **argv, uint64_t cases, Placement *placement, 
 	cases = argc > 2 ? strtoull(argv[2], NULL, 10) : cases;
 	*placement = argc > 1 && strcmp(argv[1], "gpu") == 0 ? PLACE_GPU : PLACE_CPU;
 	for (int gpus = 1; *placement == PLACE_GPU && gpus <= 4; gpus *= 2)
+	{
+		rig_scale_down(gpus != 2);
 		run_cases(gpus, 1000 * gpus, cases, gpus == 1);
+	}
 	for (size_t i = 0, runs = 0; *placement == PLACE_CPU && all_cpu_kernels[i]; i++)
 	{
 		cpu_kernels = all_cpu_kernels[i];
