@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/heaptoast.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
@@ -103,4 +104,13 @@ bool
 runs_for_another_role(void)
 {
 	return GetUserId() != GetOuterUserId() && !has_privs_of_role(GetOuterUserId(), GetUserId());
+}
+
+bool
+spec_may_be_out_of_line(const ScanSpec *spec)
+{
+	char storage = spec_attribute(spec, spec->attnum)->attstorage;
+	bool stays = storage == TYPSTORAGE_MAIN || storage == TYPSTORAGE_PLAIN;
+
+	return value_bytes(spec->shape) > (stays ? BLCKSZ / 2 : TOAST_TUPLE_THRESHOLD / 4);
 }

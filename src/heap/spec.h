@@ -138,4 +138,7 @@ spec_column_name(const ScanSpec *spec)
 	return NameStr(spec_attribute(spec, spec->attnum)->attname);
 }
 
+/* Whether values of the searched column are likely to be in the TOAST table. */
+extern bool spec_may_be_out_of_line(const ScanSpec *spec);
+
 #endif

@@ -171,7 +171,10 @@ ask_own_cache(SelfJoin *self)
 	self->rows_joined += piece->rows_joined;
 	progress_compared(
 		triangle_share((double) self->rows_joined / (double) Max(piece->rows_total, 1)));
-	if (self->next_block >= self->spec->heaps[0].blocks)
+	question.first_block = self->next_block;
+	if (self->next_block < self->spec->heaps[0].blocks)
+		link_send_early(OP_PAIRS, &question, sizeof question);
+	else
 		self->mirror = NULL;
 }
 

@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "portability/instr_time.h"
 #include "storage/latch.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "common/channel.h"
@@ -33,12 +34,33 @@ typedef struct Link
 {
 	bool connected;
 	Channel channel;
+	bool is_posted; /* the last request was sent */
+	uint32 operation;
 	size_t dirty; /* bytes of the buffer used since the last scrub */
 	const char *failure;
 	ServiceStatus status; /* a copy, which `failure` may point into */
 } Link;
 
+/* A request to the engine that was sent before its caller needs the reply. */
+typedef struct EarlyRequest
+{
+	MemoryContext context; /* its own, under the caller's */
+	MemoryContextCallback forget;
+	bool is_in_flight;
+	Reply reply; /* a copy; it has no body until a successful one has been read */
+	uint32 operation;
+	size_t length;
+	char body[FLEXIBLE_ARRAY_MEMBER];
+} EarlyRequest;
+
 static Link links[SERVICE_COUNT];
+static EarlyRequest *early;
+
+static bool
+awaits_early_reply(Service service)
+{
+	return service == SERVICE_ENGINE && early && early->is_in_flight;
+}
 
 static bool
 try_connect(Service service)
@@ -118,13 +140,6 @@ link_is_connected(Service service)
 	return links[service].connected;
 }
 
-bool
-link_connect(Service service, bool start)
-{
-	return links[service].connected || try_connect(service) ||
-	       (start && start_and_connect(service));
-}
-
 const char *
 link_failure(Service service)
 {
@@ -135,6 +150,9 @@ void *
 link_buffer(Service service, size_t length)
 {
 	Link *link = &links[service];
+
+	Assert(!awaits_early_reply(service));
+
 	void *buffer = link->connected ? channel_reserve(&link->channel, length) : NULL;
 
 	if (!buffer)
@@ -198,17 +216,27 @@ reason_to_wait(Service service, uint32 operation)
 	return operation == OP_SWEEP ? WAIT_FOR_LOAD : WAIT_FOR_ENGINE;
 }
 
-Reply
-link_call(Service service, uint32 operation, size_t length)
+void
+link_post(Service service, uint32 operation, size_t length)
 {
 	Link *link = &links[service];
-	Arrival arrival = ARRIVAL_CLOSED;
-	Message reply;
 
-	if (link->connected && channel_send(&link->channel, operation, length))
-		arrival = spin_for_reply(&link->channel, &reply);
+	Assert(!awaits_early_reply(service));
+	link->is_posted = link->connected && channel_send(&link->channel, operation, length);
+	link->operation = operation;
+}
+
+Reply
+link_await(Service service)
+{
+	Link *link = &links[service];
+	Message reply;
+	Arrival arrival = link->is_posted ? spin_for_reply(&link->channel, &reply) : ARRIVAL_CLOSED;
+
 	if (arrival == ARRIVAL_NONE)
-		arrival = sleep_for_reply(service, reason_to_wait(service, operation), &reply);
+		arrival = sleep_for_reply(service, reason_to_wait(service, link->operation), &reply);
+	if (awaits_early_reply(service))
+		early->is_in_flight = false;
 	if (arrival == ARRIVAL_MESSAGE)
 	{
 		link->dirty = Max(link->dirty, reply.length);
@@ -220,12 +248,87 @@ link_call(Service service, uint32 operation, size_t length)
 	return (Reply){STATUS_NO_SERVICE, link->failure, strlen(link->failure) + 1};
 }
 
+/* Frees the buffer for another request. A reply that is no success is left to be asked for again.
+ */
+static void
+set_early_reply_aside(Service service)
+{
+	if (!awaits_early_reply(service))
+		return;
+
+	Reply reply = link_await(service);
+
+	if (reply.status == STATUS_SUCCESS)
+		early->reply = (Reply){
+			reply.status,
+			memcpy(MemoryContextAllocHuge(early->context, reply.length), reply.body, reply.length),
+			reply.length};
+	link_scrub(service);
+}
+
+bool
+link_connect(Service service, bool start)
+{
+	set_early_reply_aside(service);
+	return links[service].connected || try_connect(service) ||
+	       (start && start_and_connect(service));
+}
+
+Reply
+link_call(Service service, uint32 operation, size_t length)
+{
+	link_post(service, operation, length);
+	return link_await(service);
+}
+
+static Reply
+take_early_reply(void)
+{
+	Reply reply = early->reply;
+
+	reply.body = memcpy(link_buffer(SERVICE_ENGINE, reply.length), reply.body, reply.length);
+	MemoryContextDelete(early->context);
+	return reply;
+}
+
 Reply
 link_send(Service service, uint32 operation, const void *request, size_t length)
 {
+	if (service == SERVICE_ENGINE && early && early->reply.body && early->operation == operation &&
+	    early->length == length && memcmp(early->body, request, length) == 0)
+		return take_early_reply();
 	if (length > 0)
 		memcpy(link_buffer(service, length), request, length);
 	return link_call(service, operation, length);
+}
+
+static void
+forget_early_request(void *unused)
+{
+	if (early->is_in_flight)
+		link_disconnect(SERVICE_ENGINE);
+	early = NULL;
+}
+
+void
+link_send_early(uint32 operation, const void *request, size_t length)
+{
+	if (early && MemoryContextGetParent(early->context) == CurrentMemoryContext)
+		MemoryContextDelete(early->context);
+	if (early || !link_is_connected(SERVICE_ENGINE))
+		return;
+
+	/* NOLINTNEXTLINE(bugprone-*): the server's macro */
+	MemoryContext own =
+		AllocSetContextCreate(CurrentMemoryContext, "facevec early request", ALLOCSET_SMALL_SIZES);
+
+	early = MemoryContextAlloc(own, sizeof *early + length);
+	*early = (EarlyRequest){own, {forget_early_request}, .operation = operation, .length = length};
+	MemoryContextRegisterResetCallback(own, &early->forget);
+	memcpy(early->body, request, length);
+	memcpy(link_buffer(SERVICE_ENGINE, length), request, length);
+	link_post(SERVICE_ENGINE, operation, length);
+	early->is_in_flight = true;
 }
 
 void
@@ -244,6 +347,9 @@ link_scrub(Service service)
 {
 	Link *link = &links[service];
 
+	/* Whoever takes that reply scrubs then. */
+	if (awaits_early_reply(service))
+		return;
 	if (link->connected)
 		channel_scrub(&link->channel, link->dirty);
 	link->dirty = 0;
@@ -255,6 +361,8 @@ link_disconnect(Service service)
 {
 	Link *link = &links[service];
 
+	if (awaits_early_reply(service))
+		early->is_in_flight = false;
 	if (link->connected)
 		channel_close(&link->channel);
 	link->connected = false;

@@ -42,8 +42,20 @@ extern void *link_buffer(Service service, size_t length);
  */
 extern Reply link_call(Service service, uint32 operation, size_t length);
 
+/* The two halves of link_call(). Between them the caller leaves the link and its buffer alone. */
+extern void link_post(Service service, uint32 operation, size_t length);
+extern Reply link_await(Service service);
+
 /* link_call() for a request that is not in the buffer yet. */
 extern Reply link_send(Service service, uint32 operation, const void *request, size_t length);
+
+/*
+ * Sends a request to the engine, if that is connected, and does not wait. The next link_connect()
+ * does, and a later link_send() of the same bytes gets the reply. So the request must have no
+ * effect, and its reply must stay right. It is forgotten with the current memory context. Only one
+ * is kept at a time.
+ */
+extern void link_send_early(uint32 operation, const void *request, size_t length);
 
 /* Sends a short request on a connection of its own, and waits for nothing. */
 extern void link_tell(Service service, uint32 operation, const void *request, size_t length);

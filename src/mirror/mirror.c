@@ -286,8 +286,8 @@ mirror_call(Mirror *mirror, Operation operation, const void *head, size_t head_l
 	return reply;
 }
 
-Reply
-mirror_search(Mirror *const *mirrors, SearchMessage message)
+static Request
+search_request(Mirror *const *mirrors, SearchMessage message)
 {
 	uint32 count = message.head.cache_count;
 	SearchedCache *caches = palloc(count * sizeof *caches);
@@ -301,12 +301,29 @@ mirror_search(Mirror *const *mirrors, SearchMessage message)
 	message.caches = caches;
 
 	char *body = palloc(search_message_write(&message, NULL));
-	Reply reply =
-		run(mirrors, count, &(Request){OP_SEARCH, body, search_message_write(&message, body)});
+	Request request = {OP_SEARCH, body, search_message_write(&message, body)};
 
-	pfree(body);
 	pfree(caches);
+	return request;
+}
+
+Reply
+mirror_search(Mirror *const *mirrors, SearchMessage message)
+{
+	Request request = search_request(mirrors, message);
+	Reply reply = run(mirrors, message.head.cache_count, &request);
+
+	pfree(unconstify(void *, request.body));
 	return reply;
+}
+
+void
+mirror_search_early(Mirror *const *mirrors, SearchMessage message)
+{
+	Request request = search_request(mirrors, message);
+
+	link_send_early(request.operation, request.body, request.length);
+	pfree(unconstify(void *, request.body));
 }
 
 void

@@ -47,6 +47,9 @@ extern Reply mirror_call(Mirror *mirror, Operation operation, const void *head, 
  */
 extern Reply mirror_search(Mirror *const *mirrors, SearchMessage message);
 
+/* Has the engine start on a mirror_search() that will follow: see link_send_early(). */
+extern void mirror_search_early(Mirror *const *mirrors, SearchMessage message);
+
 /* Loads or refreshes the cache. Raises an error if that fails, under any facevec.device. */
 extern void mirror_prewarm(Mirror *mirror);
 

@@ -1,10 +1,19 @@
 /* Candidates from the engine's caches of the heaps, in one request with one threshold. */
 #include "postgres.h"
 
+#include "access/parallel.h"
+
 #include "search/source.h"
 
 /* So many are fetched in about a millisecond, which is not worth a change of plan. */
 #define FEW_CANDIDATES 1024
+
+/*
+ * A batch is asked for in slices, so that the engine scans for one while the last is verified. With
+ * fewer probes than this a GPU would mostly wait for its memory.
+ */
+#define SMALLEST_SLICE 256
+#define SLICES 4
 
 static uint64
 pages_refreshed(const Route *route)
@@ -40,8 +49,16 @@ most_candidates(const Route *route, Question question)
 	return Min(route->budget, Max(FEW_CANDIDATES, 3 * spec->patience) * question.count);
 }
 
-static Answers *
-propose(Route *route, Question question)
+/* Beside other workers the engine is busy anyway, and does more with fewer passes. */
+static int
+slice_of(int count)
+{
+	return count < 2 * SMALLEST_SLICE || IsParallelWorker() ? count
+	                                                        : Max(SMALLEST_SLICE, count / SLICES);
+}
+
+static SearchMessage
+message_for(const Route *route, Question question)
 {
 	const ScanSpec *spec = route->spec;
 	SearchMessage message = {.head = {.want = question.want,
@@ -62,9 +79,28 @@ propose(Route *route, Question question)
 		message.steps = (const ConditionStep *) condition->steps.data;
 		message.members = (const int64 *) condition->members.data;
 	}
+	return message;
+}
 
+static void
+ask_for_next_slice(Route *route, Question question, int answered)
+{
+	question.probes += answered * value_bytes(route->spec->shape);
+	question.count = slice_of(question.count - answered);
+	route->early = question;
+	mirror_search_early(route->mirrors, message_for(route, question));
+}
+
+static Answers *
+propose(Route *route, Question question)
+{
+	Question slice = question;
 	uint64 refreshed = pages_refreshed(route);
-	Reply reply = mirror_search(route->mirrors, message);
+
+	slice.count = question.probes == route->early.probes ? Min(question.count, route->early.count)
+	                                                     : slice_of(question.count);
+
+	Reply reply = mirror_search(route->mirrors, message_for(route, slice));
 	Answers *answers = reply.status == STATUS_SUCCESS ? copy_answers(route, reply) : NULL;
 
 	link_scrub(SERVICE_ENGINE);
@@ -74,6 +110,8 @@ propose(Route *route, Question question)
 	{
 		route->cached_rows = answers->head.rows_scanned;
 		report_path(route->report, answers->head.on_gpu ? PATH_GPU : PATH_CPU);
+		if (answers->head.answered == (uint32) slice.count && slice.count < question.count)
+			ask_for_next_slice(route, question, slice.count);
 	}
 	return answers;
 }

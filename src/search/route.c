@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "access/heaptoast.h"
 #include "access/table.h"
 #include "storage/bufmgr.h"
 
@@ -45,22 +44,13 @@ engine_is_forced(void)
 	return device_setting == DEVICE_GPU || device_setting == DEVICE_CPU;
 }
 
-static bool
-may_be_out_of_line(const ScanSpec *spec)
-{
-	char storage = spec_attribute(spec, spec->attnum)->attstorage;
-	bool stays = storage == TYPSTORAGE_MAIN || storage == TYPSTORAGE_PLAIN;
-
-	return value_bytes(spec->shape) > (stays ? BLCKSZ / 2 : TOAST_TUPLE_THRESHOLD / 4);
-}
-
 /* What a scan of the heap takes, in pages. Past the largest small table it need not be exact. */
 static uint64
 scan_pages(const ScanSpec *spec, const Heap *heap)
 {
 	Oid toast = heap->table->rd_rel->reltoastrelid;
 
-	if (heap->blocks > SMALL_TABLE_PAGES || !OidIsValid(toast) || !may_be_out_of_line(spec))
+	if (heap->blocks > SMALL_TABLE_PAGES || !OidIsValid(toast) || !spec_may_be_out_of_line(spec))
 		return heap->blocks;
 
 	Relation chunks = table_open(toast, AccessShareLock);

@@ -73,6 +73,7 @@ struct Route
 
 	bool is_cacheable;
 	bool engine_failed;
+	Question early;     /* the last that the engine was given ahead of time */
 	Mirror **mirrors;   /* of the heaps, once the engine has been chosen */
 	uint64 cached_rows; /* that pass the condition; 0 until the engine has answered */
 	uint32 oddities;    /* as in SearchReply; all of them, and no limit, without the engine */

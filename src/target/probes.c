@@ -17,6 +17,10 @@ typedef struct ProbeReader
 	Probes probes;
 	int number; /* of the probe being read */
 	int capacity;
+
+	/* Of an array, to size the first allocation by. */
+	size_t given_count;
+	size_t given_bytes;
 } ProbeReader;
 
 static void
@@ -35,9 +39,9 @@ add_value(ProbeReader *reader, const void *value, Shape shape)
 	/* Grown as probes arrive, since a long list may be mostly NULLs or soon prove invalid. */
 	if (probes->count == 0)
 	{
-		reader->capacity = 1;
-		probes->values = palloc(width);
-		probes->numbers = palloc(sizeof(int));
+		reader->capacity = (int) Max(Min(reader->given_bytes / width, reader->given_count), 1);
+		probes->values = palloc(reader->capacity * width);
+		probes->numbers = palloc(reader->capacity * sizeof(int));
 	}
 	else if (probes->count == reader->capacity)
 	{
@@ -139,6 +143,9 @@ add_elements(ProbeReader *reader, ArrayType *array)
 		return;
 	if (ARR_NDIM(array) != (by_rows ? 2 : 1))
 		refuse_batch();
+
+	reader->given_count = ARR_DIMS(array)[0];
+	reader->given_bytes = ARR_SIZE(array);
 
 	ArrayIterator iterator = array_create_iterator(array, by_rows, NULL);
 
