@@ -143,6 +143,12 @@ with_surplus(const FaceScan *scan, double rows)
 	           Max(rows * ESTIMATED_SURPLUS, scan->patience.estimated / 2));
 }
 
+static uint64
+whole_rows(double rows)
+{
+	return rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
+}
+
 static void
 evaluate_limit(FaceScan *scan)
 {
@@ -150,8 +156,9 @@ evaluate_limit(FaceScan *scan)
 	double rows = scan->limit ? 0 : scan->options.rows_needed;
 
 	demand->limit = limit_with_offset(scan->limit, scan->offset, scan->node.ss.ps.ps_ExprContext);
-	rows = with_surplus(scan, demand->limit == WANT_ALL ? rows : Max((double) demand->limit, 1));
-	demand->rows_needed = rows > 0 && rows < PG_INT32_MAX ? (uint64) ceil(rows) : WANT_ALL;
+	rows = demand->limit == WANT_ALL ? rows : Max((double) demand->limit, 1);
+	demand->least_rows = whole_rows(rows);
+	demand->rows_needed = whole_rows(with_surplus(scan, rows));
 }
 
 /* Whatever is odd about the probe, the ordinary plan gives it the operator's own meaning. */

@@ -14,14 +14,18 @@
 /* Beside ODD_NULL and the others: a row that has none of them. */
 #define PLAIN_ROW 0x100
 
+/* The most rows in no order that are looked for at the start of the table. */
+#define MOST_FIRST_ROWS 64
+
 /* What the conditions and the probe come to for one rescan. */
 typedef struct Demand
 {
 	void *probe;
 	double probe_norm;
-	bool has_no_key; /* every row has NULL */
-	uint64 limit;    /* with the offset; WANT_ALL if there is none */
-	uint64 rows_needed;
+	bool has_no_key;    /* every row has NULL */
+	uint64 limit;       /* with the offset; WANT_ALL if there is none */
+	uint64 least_rows;  /* that the consumer will read, if there are so many */
+	uint64 rows_needed; /* with a surplus for those that it may discard */
 	bool has_threshold; /* so no row with a NULL key passes */
 	bool is_similarity; /* one of the keys is */
 	bool descends;      /* one of the keys does, which makes NaN near */
@@ -51,6 +55,12 @@ typedef struct Nearest
 	uint32 last_kinds;  /* to be read after all others */
 	Buffer pinned;      /* for the row that was returned last */
 	HeapTupleData tuple;
+
+	/* Rows from the start of the table. The search starts only if more are read, and skips them. */
+	RowId first_rows[MOST_FIRST_ROWS];
+	int first_count;
+	bool is_search_due;
+	bool first_rows_failed; /* for an earlier probe */
 
 	/* The batch of probes that the search has been started on. */
 	uint64 batch_serial;
@@ -139,8 +149,11 @@ extern void demand_prepare(FaceScan *scan);
 extern Way demand_evaluate(FaceScan *scan);
 extern void demand_set_reach(FaceScan *scan, double longest_row);
 
-/* sample.c. It reads rows by the spec's predicate. */
+/* sample.c. These read rows by the spec's predicate. */
 extern bool sample_favours_ordinary(FaceScan *scan);
+
+/* Sets nearest.first_rows, and returns how many: all the rows that are needed, or none. */
+extern int sample_first_rows(FaceScan *scan);
 
 /* nearest.c. Rows come in scan->slot; after the last, spec.abandoned says whether some are left. */
 extern void nearest_prepare(FaceScan *scan);

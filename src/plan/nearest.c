@@ -236,24 +236,12 @@ patience_of(const FaceScan *scan)
 	return Max(scan->patience.sure, Min(scan->patience.estimated, first));
 }
 
-void
-nearest_start(FaceScan *scan)
+static void
+start_due_search(FaceScan *scan)
 {
 	Nearest *nearest = &scan->nearest;
 
-	place_odd_rows(scan);
-	nearest->reading = nearest->plain_kinds;
-	nearest->was_abandoned |= scan->spec.abandoned;
-	scan->spec.abandoned = false;
-	scan->spec.patience = patience_of(scan);
-	/* A search with no predicate never gives way. */
-	scan->spec.predicate =
-		scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded || scan->attempt
-			? &scan->predicate
-			: NULL;
-	scan->spec.abandoned = sample_favours_ordinary(scan);
-	if (scan->spec.abandoned)
-		return;
+	nearest->is_search_due = false;
 	start_search(scan, current_batch(scan));
 	if (!scan->key->is_rounded || scan->key->metric != METRIC_IP || scan->spec.abandoned)
 		return;
@@ -299,6 +287,37 @@ add_waiting(FaceScan *scan, int heap, RowId root, double distance)
 	pairingheap_add(&scan->nearest.waiting, &row->node);
 	scan->nearest.waiting_count++;
 	return row;
+}
+
+void
+nearest_start(FaceScan *scan)
+{
+	Nearest *nearest = &scan->nearest;
+
+	place_odd_rows(scan);
+	nearest->reading = nearest->plain_kinds;
+	nearest->was_abandoned |= scan->spec.abandoned;
+	scan->spec.abandoned = false;
+	scan->spec.patience = patience_of(scan);
+	/* A search with no predicate never gives way. */
+	scan->spec.predicate =
+		scan->conditions || !scan->spec.dims_declared || scan->key->is_rounded || scan->attempt
+			? &scan->predicate
+			: NULL;
+	scan->spec.abandoned = sample_favours_ordinary(scan);
+	nearest->first_count = sample_first_rows(scan);
+	nearest->is_search_due = true;
+	for (int i = 0; i < nearest->first_count; i++)
+		(void) add_waiting(scan, 0, nearest->first_rows[i], NAN);
+}
+
+static bool
+is_first_row(const Nearest *nearest, const Match *match)
+{
+	for (int i = 0; i < nearest->first_count; i++)
+		if (match->heap == 0 && match->root == nearest->first_rows[i])
+			return true;
+	return false;
 }
 
 static void
@@ -357,6 +376,13 @@ settle_first(FaceScan *scan)
 
 	while (!scan->spec.abandoned)
 	{
+		if (nearest->is_search_due)
+		{
+			if (!pairingheap_is_empty(&nearest->waiting))
+				return true;
+			start_due_search(scan);
+			continue;
+		}
 		if (nearest->odd_rows)
 		{
 			if (read_odd_row(scan))
@@ -374,7 +400,8 @@ settle_first(FaceScan *scan)
 
 		if (match)
 		{
-			(void) add_waiting(scan, match->heap, match->root, match->distance);
+			if (!is_first_row(nearest, match))
+				(void) add_waiting(scan, match->heap, match->root, match->distance);
 			pfree(match);
 			/* So long a tie is left to the ordinary plan, whose sort can use files. */
 			scan->spec.abandoned |=

@@ -23,10 +23,13 @@ THRESHOLD = 0.5
 IDS = np.arange(ROWS)
 
 random = np.random.default_rng(0)
-# Each three rows show one person. Every second probe is a stranger's.
+# Each three rows show one person. Every second probe is a stranger's. None matches the first
+# rows, from which EXISTS would be answered without the engine.
 PEOPLE = random.standard_normal((ROWS, DIMS))
 FACES = (PEOPLE[IDS // 3] + 0.4 * random.standard_normal((ROWS, DIMS))).astype(np.float32)
-PROBES = PEOPLE[[-call if call % 2 else 50 * call for call in range(CALLS)]].astype(np.float32)
+PROBES = PEOPLE[[-call if call % 2 else 50 * call + 500 for call in range(CALLS)]].astype(
+    np.float32
+)
 
 
 def nearest(probe, k, kept=True, within=np.inf, metric="cosine"):

@@ -277,7 +277,7 @@ def test_rounded_keys(faces, key):
         assert last_search(faces).candidates_verified < 100
 
 
-def test_a_threshold_that_most_rows_pass_takes_the_ordinary_plan(faces):
+def test_a_threshold_that_most_rows_pass_needs_no_engine(faces):
     faces.execute("RESET facevec.device")
     for query in [
         f"SELECT EXISTS (SELECT FROM faces WHERE {D} < 1.5)",
@@ -286,6 +286,16 @@ def test_a_threshold_that_most_rows_pass_takes_the_ordinary_plan(faces):
     ]:
         assert check_plan(faces, query)
         assert last_search(faces).rounds == 0
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.8, 1.5, 2])
+def test_a_search_goes_on_from_the_rows_at_the_start_of_the_table(faces, threshold):
+    """Rows after the 15th give no output, so the scan is read to its end."""
+    faces.execute("RESET facevec.device")
+    query = f"""SELECT id, generate_series(1, (id < 15)::int) FROM faces
+                 WHERE {D} <= {threshold} LIMIT 20"""
+    assert check_plan(faces, query)
+    assert last_search(faces).rounds > 0
 
 
 def test_compiled_plans(faces):
