@@ -210,8 +210,9 @@ normalize_rows(Matrix matrix)
 static void
 project(Basis basis, const uint8_t *images, int count, int64_t *sums)
 {
-	dim3 blocks(blocks_for(count, TILE), blocks_for(basis.components, TILE));
+	dim3 blocks(blocks_for(count, TILE), blocks_for(basis.components, TILE), PIXEL_SHARES);
 
+	check(cudaMemsetAsync(sums, 0, sizeof *sums * count * basis.components));
 	project_kernel<<<blocks, dim3(TILE, TILE)>>>(basis, images, count, sums);
 	check(cudaGetLastError());
 }

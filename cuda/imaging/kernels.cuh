@@ -1,4 +1,4 @@
-/* The imaging kernels. Every sum has a fixed order, so training repeats to the bit. */
+/* The imaging kernels. Every sum of floats has a fixed order, so training repeats to the bit. */
 #ifndef FACEVEC_CUDA_IMAGING_KERNELS_CUH
 #define FACEVEC_CUDA_IMAGING_KERNELS_CUH
 
@@ -7,6 +7,8 @@
 #define TILE 16     /* TILE x TILE is THREADS */
 /* MID_GREY * MAX_WEIGHT * TILE_PIXELS is far below 2^31. */
 #define TILE_PIXELS 64
+/* So that a hundred images make enough blocks for a large card. */
+#define PIXEL_SHARES 16
 
 static __device__ size_t
 thread_number(void)
@@ -132,10 +134,10 @@ normalize_rows_kernel(Matrix matrix)
 }
 
 /*
- * As basis_products, a thread a sum: threadIdx.y is its image, threadIdx.x its component.
- * Grid: count / TILE x components / TILE, both rounded up. Block: TILE x TILE.
- * Shared memory: 8,320 bytes, for TILE_PIXELS of each image and each component of the block. The
- * spare column keeps the rows of a tile in different banks.
+ * As basis_products, a thread a share of a sum, which starts at zero: threadIdx.y is its image,
+ * threadIdx.x its component. Grid: count / TILE x components / TILE, both rounded up, x
+ * PIXEL_SHARES. Block: TILE x TILE. Shared memory: 8,320 bytes, for TILE_PIXELS of each image and
+ * each component of the block. The spare column keeps the rows of a tile in different banks.
  */
 static __global__ void
 project_kernel(Basis basis, const uint8_t *images, int count, int64_t *sums)
@@ -147,7 +149,8 @@ project_kernel(Basis basis, const uint8_t *images, int count, int64_t *sums)
 	int loaded_component = blockIdx.y * TILE + threadIdx.y;
 	int64_t sum = 0;
 
-	for (int first = 0; first < basis.pixels; first += TILE_PIXELS)
+	for (int first = blockIdx.z * TILE_PIXELS; first < basis.pixels;
+	     first += PIXEL_SHARES * TILE_PIXELS)
 	{
 		int part = 0;
 
@@ -171,7 +174,8 @@ project_kernel(Basis basis, const uint8_t *images, int count, int64_t *sums)
 		__syncthreads();
 	}
 	if (image < count && component < basis.components)
-		sums[(size_t) image * basis.components + component] = sum;
+		atomicAdd((unsigned long long *) sums + (size_t) image * basis.components + component,
+		          (unsigned long long) sum);
 }
 
 /*

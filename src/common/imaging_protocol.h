@@ -19,7 +19,7 @@
 
 #define MAX_MODEL_PIXELS (1 << 20)
 #define MAX_MODEL_WEIGHTS (1 << 27) /* components times pixels */
-/* Of the images in one request. With a header they fill a 2 MB buffer, which stays in the cache. */
+/* Of the images in one request. With a header they fill a 2 MB buffer. */
 #define MAX_IMAGES_BYTES ((2 << 20) - 64)
 #define MAX_IMAGES_PER_REQUEST 4096
 

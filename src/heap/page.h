@@ -6,6 +6,8 @@
 #include "storage/bufmgr.h"
 #include "utils/snapshot.h"
 
+#define CACHE_LINE 64
+
 /* Valid while the page is pinned, which keeps tuples from moving. */
 typedef struct PageVersions
 {

@@ -17,7 +17,6 @@
 #define PREFETCH_AHEAD 2
 /* A tuple with 512 dimensions. Past that the processor's own prefetching has caught on. */
 #define PREFETCH_BYTES 2304
-#define CACHE_LINE 64
 
 /* Turns a heap's tuples into rows. */
 typedef struct RowReader

@@ -89,14 +89,27 @@ imaging_buffer(Size length)
 	return link_buffer(imaging, length);
 }
 
-Reply
-imaging_call(ImagingOperation operation, Size length)
+void
+imaging_post(ImagingOperation operation, Size length)
 {
-	Reply reply = link_call(imaging, operation, length);
+	link_post(imaging, operation, length);
+}
+
+Reply
+imaging_await(void)
+{
+	Reply reply = link_await(imaging);
 
 	if (reply.status == STATUS_STALE)
 		reply.status = STATUS_NO_SERVICE;
 	return reply;
+}
+
+Reply
+imaging_call(ImagingOperation operation, Size length)
+{
+	imaging_post(operation, length);
+	return imaging_await();
 }
 
 uint64

@@ -27,8 +27,10 @@ extern Reply abandon_imaging_job(void);
 /* Connects to the service, but does not start it. */
 extern bool imaging_is_running(void);
 
-/* As link_buffer and link_call. A job that the service has dropped gives STATUS_NO_SERVICE. */
+/* As the link's functions. A job that the service has dropped gives STATUS_NO_SERVICE. */
 extern void *imaging_buffer(Size length);
+extern void imaging_post(ImagingOperation operation, Size length);
+extern Reply imaging_await(void);
 extern Reply imaging_call(ImagingOperation operation, Size length);
 
 /* Differs from that of every other job in this server. */

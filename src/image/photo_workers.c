@@ -19,13 +19,15 @@
 #include "settings.h"
 
 /* Times on one core, in microseconds. */
-#define FETCH_US 3.0 /* finding a value in a TOAST table */
+#define FETCH_US 1.0 /* finding a value in a TOAST table */
 #define FETCH_US_PER_BYTE 3e-4
 #define DECOMPRESS_US 20.0 /* starting a JPEG or PNG decoder */
 #define DECOMPRESS_US_PER_BYTE 1.5e-2
 #define RESIZE_US_PER_BYTE 2e-3
 #define MULTIPLICATION_US 3e-5
-/* What each worker adds to a wave, at the default parallel_setup_cost. */
+/* What having workers adds to a wave, and what each one does, at the default parallel_setup_cost.
+ */
+#define LAUNCH_US 4000.0
 #define WORKER_US 1500.0
 
 /* Enough of a file to tell its format. */
@@ -132,7 +134,7 @@ choose_workers(const PhotoTask *task, const Photo *photos, int count)
 	/* work / n + n * each is least for this number of processes. */
 	if (each > 0)
 		most = (int) fmin(most, fmax(sqrt(work / each) - 1, 0));
-	if (most == 0)
+	if (work * most / (most + 1) < each * (LAUNCH_US / WORKER_US + most) || most == 0)
 		return 0;
 
 	int cores = cpu_threads_setting > 0 ? cpu_threads_setting : (int) host_limits().cores;

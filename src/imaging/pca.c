@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "imaging/job.h"
 
@@ -94,18 +95,24 @@ solve_directly(Matrix x, Goal goal, Components *found)
 	found->passes++;
 }
 
-/* Random rows, or the whole space: a nearly square random block is close to singular. */
+/*
+ * Random rows, or the whole space: a nearly square random block is close to singular. They are made
+ * as bytes, in `room`. Their mean does no harm, since the images that they weigh add up to zero.
+ */
 static void
-fill_first_block(Matrix block)
+fill_first_block(Matrix block, void *room)
 {
 	size_t count = (size_t) block.rows * block.columns;
-	float *values = job_take_on_host(count * sizeof *values);
+	uint8_t *bytes = job_take_on_host(roundup(count, sizeof(uint32_t)));
 	unsigned short seed[3] = {1, 2, 3};
 
-	for (size_t i = 0; i < count; i++)
-		values[i] = block.rows == block.columns ? i % (block.rows + 1) == 0 : erand48(seed) - 0.5;
-	algebra->upload(block.values, values, count * sizeof *values);
-	job_give_back(values);
+	for (size_t i = 0; i < count && block.rows == block.columns; i++)
+		bytes[i] = i % (block.rows + 1) == 0;
+	for (size_t i = 0; i < count && block.rows != block.columns; i += sizeof(uint32_t))
+		memcpy(bytes + i, &(uint32_t){(uint32_t) jrand48(seed)}, sizeof(uint32_t));
+	algebra->upload(room, bytes, count);
+	algebra->widen(block.values, room, count);
+	job_give_back(bytes);
 }
 
 /* Spare rows widen the gap in the spectrum, which sets the speed of convergence. */
@@ -136,7 +143,7 @@ iterate(Matrix x, int components, Components *found)
 	double explained = 0;
 
 	block.columns = over_pixels ? x.columns : x.rows;
-	fill_first_block(block);
+	fill_first_block(block, product.values);
 	for (int pass = 1; block.rows > 0; pass++)
 	{
 		product = (Matrix){product.values, block.rows, over_pixels ? x.rows : x.columns};

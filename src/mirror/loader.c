@@ -112,7 +112,7 @@ read_field(Loader *loader, HeapTuple tuple, int attnum, Field *field)
 	    TupleDescAttr(columns, attnum - 1)->attlen != -1 ||
 	    !VARATT_IS_EXTERNAL(DatumGetPointer(field->datum)))
 		return true;
-	field->fetched = toast_reader_fetch(&loader->toast, table, field->datum);
+	field->fetched = toast_reader_fetch(&loader->toast, field->datum);
 	field->datum = PointerGetDatum(field->fetched);
 	return field->fetched != NULL;
 }
@@ -274,5 +274,6 @@ loader_add(Loader *loader, BlockNumber block, BlockState cached)
 	list_versions(table, buffer, &loader->not_dead, &versions);
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 	put_page(loader, &versions, update, cached.hash);
+	toast_reader_pause(&loader->toast);
 	ReleaseBuffer(buffer);
 }
