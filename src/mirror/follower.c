@@ -20,11 +20,19 @@
 #define UPKEEP_INTERVAL_MS 2000
 #define LONGEST_WAIT_FOR_SLOT_MS 5000
 
+/*
+ * Databases take turns, or they would leave no slot to parallel queries. A worker that is still
+ * busy after so long is loading, and nobody waits for it. Nor does any wait beyond one interval.
+ */
+#define MOST_NEW_WORKERS 2
+#define NEW_WORKER_MS 200
+
 typedef struct Upkeep
 {
 	Oid database;
 	BackgroundWorkerHandle *worker; /* NULL while it waits for a slot */
 	TimestampTz due;
+	TimestampTz started;
 	List *watches; /* as they were then */
 } Upkeep;
 
@@ -57,7 +65,7 @@ plan_upkeep(TimestampTz now)
 
 		Upkeep *upkeep = palloc(sizeof *upkeep);
 
-		*upkeep = (Upkeep){lfirst_oid(cell), NULL, now, changes_watches(lfirst_oid(cell))};
+		*upkeep = (Upkeep){lfirst_oid(cell), NULL, now, 0, changes_watches(lfirst_oid(cell))};
 		upkeeps = lappend(upkeeps, upkeep);
 	}
 	list_free(databases);
@@ -87,6 +95,19 @@ evict_instead(const Upkeep *upkeep)
 	}
 }
 
+static int
+count_new_workers(TimestampTz now)
+{
+	ListCell *cell;
+	int count = 0;
+
+	foreach(cell, upkeeps)
+		count +=
+			((Upkeep *) lfirst(cell))->worker &&
+			!TimestampDifferenceExceeds(((Upkeep *) lfirst(cell))->started, now, NEW_WORKER_MS);
+	return count;
+}
+
 /* Returns false once it is over. */
 static bool
 advance(Upkeep *upkeep, TimestampTz now)
@@ -96,6 +117,10 @@ advance(Upkeep *upkeep, TimestampTz now)
 
 	if (upkeep->worker)
 		return GetBackgroundWorkerPid(upkeep->worker, &pid) != BGWH_STOPPED;
+	if (count_new_workers(now) >= MOST_NEW_WORKERS &&
+	    !TimestampDifferenceExceeds(upkeep->due, now, UPKEEP_INTERVAL_MS))
+		return true;
+	upkeep->started = now;
 	worker.bgw_main_arg = ObjectIdGetDatum(upkeep->database);
 	if (RegisterDynamicBackgroundWorker(&worker, &upkeep->worker) ||
 	    !TimestampDifferenceExceeds(upkeep->due, now, LONGEST_WAIT_FOR_SLOT_MS))
@@ -136,11 +161,12 @@ follow(void)
 	static uint64 last_position;
 	static int wait_ms = BUSY_INTERVAL_MS;
 	uint64 position = changes_catch_up();
+	TimestampTz now = GetCurrentTimestamp();
 
 	wait_ms = position != last_position ? BUSY_INTERVAL_MS : Min(wait_ms + 1, IDLE_INTERVAL_MS);
 	last_position = position;
-	schedule_upkeep(GetCurrentTimestamp());
-	return wait_ms;
+	schedule_upkeep(now);
+	return count_new_workers(now) > 0 ? BUSY_INTERVAL_MS : wait_ms;
 }
 
 static void

@@ -140,6 +140,12 @@ def report_crowd(bench: Bench, table: Table, setting: str) -> None:
     bench.report.value(figure, 100 * busy / quiet, "%", at_least=90, quiet=quiet, busy=busy)
     bench.report.note(f"{busy:.0f} of {quiet:.0f} a second, with {rates['commits']:.0f} commits")
 
+    # What the writers themselves take of the host.
+    bench.db.execute(f"CREATE TABLE twin AS SELECT * FROM {table.name} LIMIT 100000")
+    with beside(bench, writes_to(bench, "twin")):
+        unrelated, _ = run_clients(*work)
+    bench.report.value("  beside the same commits to another table", 100 * unrelated / quiet, "%")
+
 
 def report_after_vacuum(bench: Bench, table: Table, setting: str) -> None:
     search = Statement(bench.db, topk_query(table))
@@ -155,13 +161,19 @@ def report_after_vacuum(bench: Bench, table: Table, setting: str) -> None:
         assert bench.value(cached) == rows - removed, "the cache kept a removed face"
         return timing.median / 1000
 
+    def search_after_pause() -> float:
+        time.sleep(0.01)
+        return once(lambda: search(next(probes))).median / 1000
+
     with bench.cluster.connect() as db:
         db.execute(f"VACUUM (TRUNCATE off) {table.name}")
         quiet = measure(search, probes, seconds=1)
         runs = [(search_after_vacuum(turn, 3), search_after_vacuum(turn, 0)) for turn in range(15)]
+        paused = [search_after_pause() for _ in runs]
     erasing, idle = map(Timing.of, zip(*runs, strict=True))
     bench.report.slowdown(f"{setting}: first search after VACUUM", erasing, "quiet", quiet, 2)
     bench.report.slowdown("  after one that removed nothing", idle, "quiet", quiet, None)
+    bench.report.slowdown("  after a pause of 10 ms", Timing.of(paused), "quiet", quiet, None)
 
 
 def move_wal_to_disk(cluster: Cluster, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """When a deleted face leaves memory and files, as docs/operations.md states it."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -103,6 +104,20 @@ def test_a_deleted_row_leaves_after_vacuum_with_no_search(db, loaded):
     db.execute("DELETE FROM faces WHERE id % 100 = 7 OR id >= 1000")
     db.execute("VACUUM faces")
     wait_until(lambda: cached_rows(db) == [990])
+
+
+def test_databases_that_take_turns_are_all_erased():
+    with Cluster({"autovacuum": "off"}) as server, contextlib.ExitStack() as stack:
+        admin, databases = stack.enter_context(server.connect()), []
+        for number in range(9):
+            admin.execute(f"CREATE DATABASE d{number}")
+            databases.append(db := stack.enter_context(server.connect(f"d{number}")))
+            db.execute("CREATE EXTENSION facevec")
+            create_gallery(db, "faces", 100)
+            db.execute("SELECT facevec_prewarm('faces'); DELETE FROM faces WHERE id = 7")
+        for db in databases:
+            db.execute("VACUUM faces")
+        wait_until(lambda: all(cached_rows(db) == [99] for db in databases))
 
 
 @pytest.mark.parametrize("obstacle", ["no worker slot", "a lock"])
