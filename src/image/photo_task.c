@@ -163,10 +163,9 @@ abandon(Wave *wave, Reply reply)
 void
 work_on_wave(const PhotoTask *task, Wave *wave, const Photo *photos, char *results)
 {
-	PhotoWork work = {task};
+	int held = task->kind == TASK_SEND ? wave->claim_size : 0;
+	PhotoWork work = {task, .pixels = palloc(held * frame_pixels(task->frame))};
 
-	if (task->kind == TASK_SEND)
-		work.pixels = palloc(wave->claim_size * frame_pixels(task->frame));
 	for (int at;
 	     (at = (int) pg_atomic_fetch_add_u32(&wave->claimed, wave->claim_size)) < wave->count;)
 	{
@@ -191,6 +190,5 @@ work_on_wave(const PhotoTask *task, Wave *wave, const Photo *photos, char *resul
 	toast_reader_close(&work.toast);
 	if (work.fetched)
 		pfree(work.fetched);
-	if (work.pixels)
-		pfree(work.pixels);
+	pfree(work.pixels);
 }
