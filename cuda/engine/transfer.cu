@@ -95,6 +95,9 @@ gpu_transfer(void *context, const Shard *shard, const Transfer *transfer)
 	Shard card_shard = {shard->layout, (const Span *) work, shard->span_count, shard->tiles};
 	Transfer card_transfer = {transfer->direction, (const uint32_t *) (work + span_bytes),
 	                          transfer->count, record_bytes ? (uint8_t *) work + records_at : NULL};
+	/* Padding, and the records of other devices, must not bring back what the buffer held. */
+	if (reading)
+		cudaMemsetAsync(work + records_at, 0, record_bytes, stream);
 	launch_move_rows(&gpu->launcher, &card_shard, &card_transfer);
 	if (!reading)
 		return status_of(cudaGetLastError());
