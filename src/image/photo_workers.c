@@ -25,8 +25,7 @@
 #define DECOMPRESS_US_PER_BYTE 1.5e-2
 #define RESIZE_US_PER_BYTE 2e-3
 #define MULTIPLICATION_US 3e-5
-/* What having workers adds to a wave, and what each one does, at the default parallel_setup_cost.
- */
+/* What any workers add to a wave, and what each adds, at the default parallel_setup_cost. */
 #define LAUNCH_US 4000.0
 #define WORKER_US 1500.0
 

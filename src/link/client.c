@@ -248,8 +248,7 @@ link_await(Service service)
 	return (Reply){STATUS_NO_SERVICE, link->failure, strlen(link->failure) + 1};
 }
 
-/* Frees the buffer for another request. A reply that is no success is left to be asked for again.
- */
+/* Frees the buffer for another request. One that failed is left to be sent again. */
 static void
 set_early_reply_aside(Service service)
 {

@@ -9,14 +9,12 @@
 #define SAMPLED_PAGES 3
 #define SAMPLED_ROWS 8
 
-/* Rows that are tested in a microsecond, of this size or smaller. Those stored out of line are
- * slower. */
+/* How fast rows up to this size are tested. Those that are stored out of line take longer. */
 #define ROWS_A_MICROSECOND 6.0
 #define USUAL_ROW_BYTES 1024
 #define OUT_OF_LINE_COST 16
 
-/* The look for each first row takes this share of the engine's time, up to that of its quickest
- * answer. */
+/* The look for each first row takes this share of a round, or at most a round's fixed cost. */
 #define FIRST_ROW_SHARE 0.2
 #define MOST_FIRST_ROW_MICROSECONDS 40
 
