@@ -106,10 +106,12 @@ fill_first_block(Matrix block, void *room)
 	uint8_t *bytes = job_take_on_host(roundup(count, sizeof(uint32_t)));
 	unsigned short seed[3] = {1, 2, 3};
 
-	for (size_t i = 0; i < count && block.rows == block.columns; i++)
-		bytes[i] = i % (block.rows + 1) == 0;
-	for (size_t i = 0; i < count && block.rows != block.columns; i += sizeof(uint32_t))
-		memcpy(bytes + i, &(uint32_t){(uint32_t) jrand48(seed)}, sizeof(uint32_t));
+	if (block.rows == block.columns)
+		for (size_t i = 0; i < count; i++)
+			bytes[i] = i % (block.rows + 1) == 0;
+	else
+		for (size_t i = 0; i < count; i += sizeof(uint32_t))
+			memcpy(bytes + i, &(uint32_t){(uint32_t) jrand48(seed)}, sizeof(uint32_t));
 	algebra->upload(room, bytes, count);
 	algebra->widen(block.values, room, count);
 	job_give_back(bytes);

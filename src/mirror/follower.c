@@ -102,9 +102,12 @@ count_new_workers(TimestampTz now)
 	int count = 0;
 
 	foreach(cell, upkeeps)
-		count +=
-			((Upkeep *) lfirst(cell))->worker &&
-			!TimestampDifferenceExceeds(((Upkeep *) lfirst(cell))->started, now, NEW_WORKER_MS);
+	{
+		const Upkeep *upkeep = lfirst(cell);
+
+		if (upkeep->worker && !TimestampDifferenceExceeds(upkeep->started, now, NEW_WORKER_MS))
+			count++;
+	}
 	return count;
 }
 
