@@ -101,7 +101,7 @@ def check(
     return found
 
 
-def wait_until_blocked(observer, db, running):
+def wait_until_blocked(observer, db, running=None):
     """Or until `running`, the future of its statement, is done."""
     blockers = f"SELECT pg_blocking_pids({db.info.backend_pid})"
-    wait_until(lambda: running.done() or observer.execute(blockers).fetchall()[0][0])
+    wait_until(lambda: (running and running.done()) or observer.execute(blockers).fetchall()[0][0])

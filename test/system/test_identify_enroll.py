@@ -3,13 +3,12 @@
 import contextlib
 import itertools
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 from psycopg import errors
-from searching import last_search, use_device
+from searching import last_search, use_device, wait_until_blocked
 
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 FACES = """CREATE TABLE faces (
@@ -38,14 +37,6 @@ def new_role(db, grants):
     role = f"desk_{db.info.dbname}"
     db.execute(f"CREATE ROLE {role} LOGIN; GRANT {grants} ON faces TO {role}")
     return role
-
-
-def wait_until_blocked(db, other):
-    deadline = time.monotonic() + 60
-    query = f"SELECT pg_blocking_pids({other.info.backend_pid})"
-    while not db.execute(query).fetchone()[0]:
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @pytest.mark.parametrize("schema", [FACES, PARTITIONED], ids=["table", "partitioned"])

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from harness.processes import wait_until
 from plans import FACE_SCAN, check_plan, load_faces, plan_of
-from searching import last_search
+from searching import last_search, wait_until_blocked
 
 OPERATORS = ["<=>", "<->", "<#>"]
 PROBE = "'[0.3,-1,2,0.5,0,1,-0.2,0.7]'"
@@ -149,9 +149,7 @@ def test_for_update_waits_and_rechecks(faces, cluster):
             other.execute("UPDATE faces SET owner = -1 WHERE id = %s", [first[0]])
             other.execute("UPDATE faces SET owner = 0 WHERE id = %s", [second[0]])
             waiting = pool.submit(lambda: faces.execute(query).fetchall())
-            blocked = f"SELECT pg_blocking_pids({faces.info.backend_pid})"
-            while not waiting.done() and not other.execute(blocked).fetchone()[0]:
-                continue
+            wait_until_blocked(other, faces, waiting)
         assert waiting.result() == [second, third]
 
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import psycopg
 import pytest
 from plans import FACE_SCAN, check_plan, load_faces, plan_of, without_index
-from searching import last_search
+from searching import last_search, wait_until_blocked
 
 PROBE = "'[0.3,-1,2,0.5,0,1,-0.2,0.7]'"
 D = f"(embedding <=> {PROBE})"
@@ -165,9 +165,7 @@ def test_locked_rows_are_tested_again(faces, cluster, query):
             if "LIMIT" not in query:
                 other.execute("UPDATE faces SET embedding = embedding * -1 WHERE id = %s", [third])
             waiting = pool.submit(lambda: faces.execute(query).fetchall())
-            blocked = f"SELECT pg_blocking_pids({faces.info.backend_pid})"
-            while not waiting.done() and not other.execute(blocked).fetchone()[0]:
-                continue
+            wait_until_blocked(other, faces, waiting)
         assert sorted(waiting.result()) == plain_rows(faces, query)
 
 
